@@ -1,0 +1,3 @@
+"""Deep-learning primitives for CPUs, generated as machine code from Python."""
+
+__version__ = "0.1.0"
