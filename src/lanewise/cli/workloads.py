@@ -61,16 +61,6 @@ class Recipe:
     options: dict[str, Any] = field(default_factory=dict)
     bound: float = ERROR_BOUND
 
-    def require_memory(self) -> None:
-        # Beside each operand is a packed or reordered copy, and beside the output its float64 reference.
-        needed = 2 * sum(operand.nbytes for operand in self.operands) + 3 * self.output.nbytes
-        present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if needed > present:
-            raise ValueError(
-                f"the problem needs about {needed // 2**30:,} GiB of memory, but this machine has "
-                f"{present // 2**30:,} GiB; use a smaller batch or smaller sizes"
-            )
-
 
 class Workload:
     """A problem with data. A seed gives the same values in either layout."""
@@ -78,7 +68,7 @@ class Workload:
     def __init__(self, problem: Problem, layout: str = "nchw", seed: int = 0) -> None:
         self.problem = problem
         self.recipe = recipe_for(problem, layout)
-        self.recipe.require_memory()
+        require_memory(problem)
         generator = np.random.default_rng(seed)
         self.arrays = tuple(_random_array(operand, generator) for operand in self.recipe.operands)
 
@@ -136,6 +126,18 @@ def recipe_for(problem: Problem, layout: str = "nchw") -> Recipe:
     if layout not in LAYOUTS:
         raise ValueError(f"layout is {layout!r}; use one of {', '.join(LAYOUTS)}")
     return _RECIPES[problem.driver](problem, layout)
+
+
+def require_memory(problem: Problem) -> None:
+    recipe = recipe_for(problem)
+    # Beside each operand is a packed or reordered copy, and beside the output its float64 reference.
+    needed = 2 * sum(operand.nbytes for operand in recipe.operands) + 3 * recipe.output.nbytes
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > present:
+        raise ValueError(
+            f"{problem.driver} problem {problem} needs about {needed // 2**30:,} GiB of memory, but this "
+            f"machine has {present // 2**30:,} GiB; use a smaller batch or smaller sizes"
+        )
 
 
 def _random_array(tensor: Tensor, generator: np.random.Generator) -> Array:
