@@ -1,0 +1,1 @@
+"""lanewise side by side with oneDNN and PyTorch. Run `python -m benchmarks --help`."""

@@ -1,0 +1,133 @@
+"""Reads the command line and starts the suites."""
+
+import argparse
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+import lanewise as lw
+from benchmarks import layer_lists, overheads, side_by_side
+from benchmarks.contest import WrongResultError
+from benchmarks.onednn.library import NotInstalledError
+from benchmarks.report import Report
+from benchmarks.suites import SUITES, Suite
+from lanewise.cli.problem_strings import Options
+from lanewise.core.problems import PoolKind
+
+_SUMMARIES = {
+    **{name: suite.summary for name, suite in SUITES.items()},
+    "overheads": f"costs apart from arithmetic; --filter chooses among {', '.join(overheads.PARTS)}",
+    "resnet50": "the example's logits and time against PyTorch's",
+}
+
+
+def main() -> int:
+    parser = _parser()
+    arguments = parser.parse_intermixed_args()
+    names = [word for word in arguments.words if word in _SUMMARIES or word == "all"]
+    arguments.problems = [word for word in arguments.words if word not in names]
+    if not names:
+        parser.error(f"name a suite: {', '.join(_SUMMARIES)} or all")
+    if len(names) > 1 or names == ["all"]:
+        return _run_each_in_its_own_process(names)
+
+    if arguments.threads:
+        lw.set_num_threads(arguments.threads)
+    report = Report(names[0], arguments.json)
+    try:
+        _run(arguments, report)
+    except WrongResultError as error:
+        report.failure(report.suite, error)
+    except NotInstalledError as error:
+        sys.exit(str(error))
+    except ModuleNotFoundError as error:
+        sys.exit(f"{error}; run `make peers`")
+    return int(report.failed)
+
+
+def _run_each_in_its_own_process(names: list[str]) -> int:
+    """oneDNN's instruction set is fixed for the life of a process."""
+    rest = [word for word in sys.argv[1:] if word not in names]
+    commands = [
+        [sys.executable, "-m", "benchmarks", name, *rest]
+        for name in (_SUMMARIES if "all" in names else names)
+    ]
+    return max(abs(subprocess.call(command)) for command in commands)
+
+
+def _run(arguments: argparse.Namespace, report: Report) -> None:
+    if report.suite == "resnet50":
+        from benchmarks import resnet50  # takes seconds to import
+
+        resnet50.run(report, arguments.rounds)
+    elif report.suite == "overheads":
+        report.heading("PyTorch")
+        for name, part in overheads.PARTS.items():
+            if arguments.filter.search(name):
+                part(report, arguments.rounds)
+    else:
+        suite = SUITES[report.suite]
+        try:
+            layers = _chosen_layers(suite, arguments)
+        except (OSError, ValueError) as error:
+            sys.exit(str(error))
+        cases = [case for case in side_by_side.cases_of(suite, layers) if arguments.filter.search(case.label)]
+        if not cases:
+            sys.exit(f"{report.suite}: no layer matches")
+        side_by_side.run(suite, cases, report, arguments.rounds, arguments.unaligned)
+
+
+def _chosen_layers(suite: Suite, arguments: argparse.Namespace) -> list[layer_lists.Layer]:
+    options = Options(**{name: getattr(arguments, name) for name in Options._fields})
+    given = [layer_lists.from_text(suite.drivers, text, options) for text in arguments.problems]
+    if arguments.batch:
+        return given + layer_lists.from_file(suite.drivers, arguments.batch, options)
+    listed = layer_lists.listed(suite.drivers, arguments.held_out)
+    return given or [layer for layer in listed if suite.selects(layer.problem)]
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive integer, not {text!r}")
+    return int(text)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Checks lanewise and a peer, then times them in turn. A speedup over 1 is ours.\n"
+        "Against oneDNN, both sides of a Conv or Linear add a bias and fuse a ReLU.",
+        epilog="suites:\n"
+        + "".join(f"  {name:11}{summary}\n" for name, summary in _SUMMARIES.items())
+        + "  all        each of these\n\n"
+        + "ONEDNN_DIR is the folder that holds lib/libdnnl.so (default: .peers/onednn).",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("words", nargs="+", metavar="SUITE|PROBLEM", help="problem strings replace a suite's own layers")
+    add("--batch", type=Path, metavar="FILE", help="read problem strings from a file")
+    add("--held-out", action="store_true", help="use the networks and random shapes kept out of tuning")
+    add("--filter", type=_pattern, default="", metavar="TEXT", help="keep labels that match (a regex)")
+    add("--threads", type=_positive, help="for both sides (default: lanewise's)")
+    add("--rounds", type=_positive, default=4, help="turns for each contestant (default: %(default)s)")
+    add("--unaligned", action="store_true", help="put our arrays 16 bytes off a cache line, as NumPy does")
+    add("--json", action="store_true", help="print one JSON object a line")
+
+    add = parser.add_argument_group(
+        "benchdnn's options, for problems given as strings or in a file"
+    ).add_argument
+    add("--mb", type=_positive, help="replace the batch size")
+    add("--alg", choices=get_args(PoolKind), help="the kind of pooling (default: %(default)s)")
+    add("--stag", help="a reorder's source layout (default: %(default)s)")
+    add("--dtag", help="a reorder's destination layout (default: %(default)s)")
+    parser.set_defaults(**Options()._asdict())
+    return parser

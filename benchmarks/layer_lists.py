@@ -1,0 +1,50 @@
+"""Where problems come from: the lists in layers/, random draws, a file or the command line."""
+
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from benchmarks import random_shapes
+from lanewise.cli.problem_strings import Options, parse, read_batch
+from lanewise.core.problems import Problem
+
+_FOLDER = Path(__file__).parent / "layers"
+_Result = TypeVar("_Result")
+
+
+class Layer(NamedTuple):
+    problem: Problem
+    text: str  # replays it from the command line
+
+
+def listed(drivers: Sequence[str], held_out: bool) -> Iterator[Layer]:
+    tables = tomllib.loads((_FOLDER / ("held_out.toml" if held_out else "tuning.toml")).read_text())
+    for driver in drivers:
+        for table in tables[driver] + (random_shapes.draw(driver) if held_out else []):
+            texts = table.pop("problems")
+            yield from (_layer(driver, text, Options(**table)) for text in texts)
+
+
+def from_text(drivers: Sequence[str], text: str, options: Options) -> Layer:
+    return _with_first_that_fits(drivers, lambda driver: _layer(driver, text, options))
+
+
+def from_file(drivers: Sequence[str], path: Path, options: Options) -> list[Layer]:
+    entries = _with_first_that_fits(drivers, lambda driver: read_batch(driver, path, options))
+    return [Layer(entry.problem, f"{entry.problem}_n{entry.name}".removesuffix("_n")) for entry in entries]
+
+
+def _layer(driver: str, text: str, options: Options) -> Layer:
+    return Layer(parse(driver, text, options).problem, text)
+
+
+def _with_first_that_fits(drivers: Sequence[str], read: Callable[[str], _Result]) -> _Result:
+    """The notation tells the drivers apart, so the user need not name one."""
+    complaints = []
+    for driver in drivers:
+        try:
+            return read(driver)
+        except ValueError as error:
+            complaints.append(str(error))
+    raise ValueError("\n".join(complaints))

@@ -1,0 +1,20 @@
+"""How near a time comes to what the machine allows."""
+
+import functools
+
+from lanewise.api.machine import measure_copy_bandwidth, measure_peak_gflops
+from lanewise.cli.workloads import Workload
+
+_LEAST_FLOPS_A_BYTE = 4  # below this, memory sets the pace and arithmetic does not
+
+_peak_gflops = functools.cache(measure_peak_gflops)
+_copy_bandwidth = functools.cache(measure_copy_bandwidth)
+
+
+def share_of_limit(workload: Workload, seconds: float) -> tuple[float, str]:
+    """The share, and of what: the FMA "peak", or the bandwidth of a "copy" that moves as many bytes."""
+    flops = 2 * getattr(workload.problem, "multiply_adds", 0)
+    moved = sum(tensor.nbytes for tensor in (*workload.recipe.operands, workload.recipe.output))
+    if flops >= _LEAST_FLOPS_A_BYTE * moved:
+        return flops / seconds / 1e9 / _peak_gflops(), "peak"
+    return moved / seconds / 1e9 / _copy_bandwidth(moved // 2), "copy"

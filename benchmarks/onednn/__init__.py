@@ -1,0 +1,1 @@
+"""oneDNN as a peer, driven through its C API."""

@@ -1,0 +1,103 @@
+"""oneDNN's memories and primitives, for float32 on the CPU. The numbers are from dnnl_types.h."""
+
+import ctypes
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.onednn.library import call, create, load
+from lanewise.cli.workloads import Tensor
+
+Handle = ctypes.c_void_p
+
+SOURCE, DESTINATION, WEIGHTS, BIAS, _SCRATCHPAD = 1, 17, 33, 41, 80
+_CPU = _IN_ORDER = _ANY_FORMAT = _USER_SCRATCHPAD = 1
+_FLOAT32 = 3
+_RELU = 0x20
+_QUERY_IMPLEMENTATION, _QUERY_ARGUMENT = 8, 255
+_MAX_RANK = 12
+
+
+@functools.cache
+def engine() -> Handle:
+    return create("engine_create", _CPU, ctypes.c_size_t(0))
+
+
+@functools.cache
+def _stream() -> Handle:
+    return create("stream_create", engine(), _IN_ORDER)
+
+
+def dims(values: Iterable[int]) -> ctypes.Array:
+    return (ctypes.c_int64 * _MAX_RANK)(*values)
+
+
+def any_layout(shape: Sequence[int]) -> Handle:
+    """Leaves the layout to the primitive."""
+    return create("memory_desc_create_with_tag", len(shape), dims(shape), _FLOAT32, _ANY_FORMAT)
+
+
+def layout_of(array: np.ndarray) -> Handle:
+    strides = dims(stride // array.itemsize for stride in array.strides)
+    return create("memory_desc_create_with_strides", array.ndim, dims(array.shape), _FLOAT32, strides)
+
+
+def attributes(relu: bool = False) -> Handle:
+    handle = create("primitive_attr_create")
+    call("primitive_attr_set_scratchpad_mode", handle, _USER_SCRATCHPAD)  # so that no call allocates
+    if relu:
+        post_ops = create("post_ops_create")
+        call("post_ops_append_eltwise", post_ops, _RELU, ctypes.c_float(0), ctypes.c_float(0))
+        call("primitive_attr_set_post_ops", handle, post_ops)
+    return handle
+
+
+def reorder_descriptor(source: Handle, destination: Handle) -> Handle:
+    return create("reorder_primitive_desc_create", source, engine(), destination, engine(), attributes())
+
+
+class Memory(NamedTuple):
+    layout: Handle
+    buffer: np.ndarray
+
+    @classmethod
+    def over(cls, array: np.ndarray) -> "Memory":
+        return cls(layout_of(array), array)
+
+    @classmethod
+    def allocate(cls, layout: Handle) -> "Memory":
+        """From the allocator that serves lanewise's arrays, so that alignment and page sizes match."""
+        return cls(layout, Tensor((-(-load().dnnl_memory_desc_get_size(layout) // 4),)).empty())
+
+    def copy_to(self, destination: "Memory") -> None:
+        descriptor = reorder_descriptor(self.layout, destination.layout)
+        Primitive(descriptor, {SOURCE: self, DESTINATION: destination}).run()
+
+
+class _Argument(ctypes.Structure):
+    _fields_ = (("role", ctypes.c_int), ("memory", Handle))
+
+
+def allocate_argument(descriptor: Handle, role: int) -> Memory:
+    """Memory in the layout that the primitive chose."""
+    return Memory.allocate(Handle(load().dnnl_primitive_desc_query_md(descriptor, _QUERY_ARGUMENT, role)))
+
+
+class Primitive:
+    """A primitive bound to its memories: `run()` is one foreign call with nothing left to convert."""
+
+    def __init__(self, descriptor: Handle, memories: dict[int, Memory]) -> None:
+        self.memories = {**memories, _SCRATCHPAD: allocate_argument(descriptor, _SCRATCHPAD)}
+        arguments = (_Argument * len(self.memories))()
+        for index, (role, (layout, buffer)) in enumerate(self.memories.items()):
+            arguments[index] = role, create("memory_create", layout, engine(), Handle(buffer.ctypes.data))
+        primitive = create("primitive_create", descriptor)
+        # With OpenMP a call returns when the work is done, so there is no stream to wait for.
+        execute = load().dnnl_primitive_execute
+        self.run = functools.partial(execute, primitive, _stream(), len(arguments), arguments)
+
+        name = ctypes.c_char_p()
+        call("primitive_desc_query", descriptor, _QUERY_IMPLEMENTATION, 0, ctypes.byref(name))
+        self.implementation = name.value.decode()

@@ -1,0 +1,112 @@
+"""What lanewise costs apart from arithmetic: calls, compiling, loading, importing and scratch memory."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+
+import lanewise as lw
+from benchmarks.contest import Contestant, check, race
+from benchmarks.report import Report, microseconds
+from lanewise.cli.problem_strings import Options, parse
+from lanewise.cli.workloads import LAYOUTS, Workload
+
+_TINY = {"ip": "mb1ic8oc8", "conv": "mb1ic4oc4_ih4kh3ph1", "pool": "mb1ic4_ih4kh2sh2"}
+_SCRATCH_PROBLEMS = (
+    ("conv", "ic64oc256_ih56kh1"),
+    ("conv", "ic64oc64_ih56kh3ph1"),
+    ("conv", "g144ic144oc144_ih56kh3ph1"),
+    ("pool", "ic64_ih112kh3sh2ph1"),
+    ("ip", "ic3072oc768"),
+)
+_SCRATCH_BATCHES = (1, 8, 64)
+_TIME_IMPORT = "import numpy, time; t = time.perf_counter(); import lanewise; print(time.perf_counter() - t)"
+
+
+def tiny_calls(report: Report, rounds: int) -> None:
+    from benchmarks.pytorch import PyTorch  # takes seconds to import
+
+    peer = PyTorch(lw.get_num_threads())
+    with peer.scope():
+        for driver, text in _TINY.items():
+            workload = Workload(parse(driver, text).problem)
+            ours = _our_calls(workload)
+            contestants = [*ours, peer.module(workload), *peer.contestants(workload)]
+            for contestant in contestants:
+                check(contestant, workload.expected(), workload.recipe.bound)
+            *our_seconds, module, functional = race(contestants, rounds)
+            for (name, *_), seconds in zip(ours, our_seconds, strict=True):
+                report.line(
+                    "call",
+                    f"{name:18} {text:20} {microseconds(seconds)}   "
+                    f"PyTorch module {module * 1e6:5.2f} µs ({module / seconds:4.1f}x), "
+                    f"functional {functional * 1e6:5.2f} µs ({functional / seconds:4.1f}x)",
+                    call=name,
+                    problem=text,
+                    seconds=seconds,
+                    module_seconds=module,
+                    functional_seconds=functional,
+                )
+
+
+def compile_and_load(report: Report, rounds: int) -> None:
+    compiling, loading = [], []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            for runs in (compiling, loading):
+                runs.append(json.loads(_python("-m", "benchmarks.first_calls", LANEWISE_CACHE_DIR=cache)))
+    for name in compiling[0]:
+        compiled, loaded = (min(run[name] for run in runs) for runs in (compiling, loading))
+        report.line(
+            "first call",
+            f"{name:22} compiles in {compiled * 1e3:6.1f} ms, loads from disk in {loaded * 1e3:6.2f} ms",
+            layer=name,
+            compile_seconds=compiled,
+            load_seconds=loaded,
+        )
+
+
+def import_time(report: Report, rounds: int) -> None:
+    seconds = min(float(_python("-c", _TIME_IMPORT)) for _ in range(rounds))
+    report.line("import", f"import lanewise adds {seconds * 1e3:.0f} ms to NumPy's", seconds=seconds)
+
+
+def scratch_sizes(report: Report, rounds: int) -> None:
+    for driver, text in _SCRATCH_PROBLEMS:
+        for layout in LAYOUTS[:1] if driver == "ip" else LAYOUTS:
+            sizes = {batch: _scratch_bytes(driver, text, layout, batch) for batch in _SCRATCH_BATCHES}
+            label = f"{driver} {layout} {text}"
+            columns = "".join(f"  batch {batch}: {size:9,}" for batch, size in sizes.items())
+            report.line("scratch", f"{label:36} scratch bytes a thread{columns}", problem=label, bytes=sizes)
+
+
+PARTS: dict[str, Callable[[Report, int], None]] = {
+    "calls": tiny_calls,
+    "compile": compile_and_load,
+    "import": import_time,
+    "scratch": scratch_sizes,
+}
+
+
+def _our_calls(workload: Workload) -> list[Contestant]:
+    layer, x, recipe = workload.layer, workload.arrays[0], workload.recipe
+    calls = {
+        f"{recipe.layer}(x, out=y)": workload.prepared_call(workload.new_output()),
+        f"{recipe.layer}(x)": lambda: layer(x),
+        f"{recipe.function}(x, ...)": workload.function_call(),
+    }
+    return [Contestant.returning_result(name, call) for name, call in calls.items()]
+
+
+def _scratch_bytes(driver: str, text: str, layout: str, batch: int) -> int:
+    workload = Workload(parse(driver, text, Options(mb=batch)).problem, layout)
+    explanation = workload.layer.explain(workload.arrays[0])
+    return int(re.search(r"scratch: +([\d,]+) bytes", explanation)[1].replace(",", ""))
+
+
+def _python(*arguments: str, **variables: str) -> str:
+    environment = {**os.environ, "LANEWISE_NUM_THREADS": str(lw.get_num_threads()), **variables}
+    return subprocess.check_output([sys.executable, *arguments], env=environment, text=True)

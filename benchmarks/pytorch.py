@@ -1,0 +1,86 @@
+"""PyTorch in eager mode as a peer."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from benchmarks.contest import Contestant, Peer, UnsupportedError
+from lanewise.cli.workloads import Workload
+from lanewise.core.layout import is_channels_last
+from lanewise.core.window import Axis
+
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+class PyTorch(Peer):
+    """Nothing is fused in eager mode. Make and run its contestants inside `scope()`."""
+
+    name = f"PyTorch {torch.__version__}"
+    scope = torch.inference_mode
+
+    def __init__(self, threads: int) -> None:
+        torch.set_num_threads(threads)
+
+    def conv(self, workload: Workload, relu: bool) -> list[Contestant]:
+        x, weight, bias = _tensors(workload)
+        axes, groups = workload.problem.axes, workload.problem.groups
+        if not all(0 <= axis.before - axis.after < axis.stride for axis in axes):
+            raise UnsupportedError("PyTorch has no asymmetric padding")
+        conv = getattr(functional, f"conv{len(axes)}d")
+        _, *window = _window(axes)
+        contestants = [_contestant("functional", conv, x, weight, bias, *window, groups)]
+        if x.ndim in _CHANNELS_LAST and is_channels_last(x.shape, x.stride()):
+            weight = weight.to(memory_format=_CHANNELS_LAST[x.ndim])  # as a converted model holds them
+            contestants.append(_contestant("channels-last weights", conv, x, weight, bias, *window, groups))
+        return contestants
+
+    def ip(self, workload: Workload, relu: bool) -> list[Contestant]:
+        return [_contestant("functional", functional.linear, *_tensors(workload))]
+
+    def matmul(self, workload: Workload, relu: bool) -> list[Contestant]:
+        return [_contestant("functional", torch.matmul, *_tensors(workload))]
+
+    def pool(self, workload: Workload, relu: bool) -> list[Contestant]:
+        axes, kind = workload.problem.axes, workload.problem.kind
+        *window, dilation = _window(axes)
+        ceil_mode = any(axis.after > axis.before for axis in axes)
+        if kind == "adaptive":
+            options = [tuple(axis.out for axis in axes)]
+        elif kind == "max":
+            options = [*window, dilation, ceil_mode]
+        else:
+            options = [*window, ceil_mode, kind == "avg_p"]
+        pool = getattr(functional, f"{workload.recipe.function}{len(axes)}d")
+        return [_contestant("functional", pool, *_tensors(workload), *options)]
+
+    def module(self, workload: Workload) -> Contestant:
+        """A linear, 2-D convolution or 2-D max pooling problem as a `torch.nn.Module`."""
+        (x, *constants), problem = _tensors(workload), workload.problem
+        if problem.driver == "ip":
+            module = torch.nn.Linear(problem.in_features, problem.out_features)
+        elif problem.driver == "conv":
+            channels = problem.in_channels, problem.out_channels
+            module = torch.nn.Conv2d(*channels, *_window(problem.axes), problem.groups)
+        else:
+            module = torch.nn.MaxPool2d(*_window(problem.axes))
+        module.load_state_dict(dict(zip(("weight", "bias"), constants, strict=False)))
+        return _contestant("module", module, x)
+
+
+def _tensors(workload: Workload) -> list[torch.Tensor]:
+    """Copies with the same strides, in PyTorch's own aligned memory."""
+    return [torch.from_numpy(array).clone() for array in workload.arrays]
+
+
+def _window(axes: tuple[Axis, ...]) -> list[tuple[int, ...]]:
+    """Kernel, stride, padding and dilation: PyTorch's order."""
+    return list(zip(*((axis.kernel, axis.stride, axis.before, axis.dilation) for axis in axes), strict=True))
+
+
+def _contestant(name: str, function: Callable[..., torch.Tensor], *arguments: object) -> Contestant:
+    def call() -> torch.Tensor:
+        return function(*arguments)
+
+    return Contestant(name, call, lambda: np.asarray(call()))

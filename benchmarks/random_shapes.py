@@ -1,0 +1,112 @@
+"""Seeded problems that could be layers of a network, but are from none."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import Any
+
+from lanewise.cli.problem_strings import parse
+
+Table = dict[str, Any]  # as in layers/*.toml
+Drawer = Callable[[Random], Table]
+
+_MOST_MULTIPLY_ADDS = 2e9
+_LEAST_MULTIPLY_ADDS = 5e5
+
+
+def draw(driver: str) -> list[Table]:
+    random = Random(driver)
+    return [
+        _draw_plausible(driver, drawer, random) for drawer, count in _DRAWERS[driver] for _ in range(count)
+    ]
+
+
+def _draw_plausible(driver: str, drawer: Drawer, random: Random) -> Table:
+    while True:
+        table = drawer(random)
+        work = getattr(parse(driver, table["problems"][0]).problem, "multiply_adds", None)
+        if work is None or _LEAST_MULTIPLY_ADDS <= work <= _MOST_MULTIPLY_ADDS:
+            return table
+
+
+def _table(text: str, **options: str) -> Table:
+    return {"problems": [f"{text}_nrandom"], **options}
+
+
+def _log_uniform(random: Random, low: float, high: float) -> int:
+    return round(math.exp(random.uniform(math.log(low), math.log(high))))
+
+
+def _channels(random: Random, low: float, high: float) -> int:
+    """Mostly a multiple of 8 or 32, as designers choose; sometimes anything, as pruning leaves."""
+    multiple = random.choice((1, 8, 8, 32, 32))
+    return -(-_log_uniform(random, low, high) // multiple) * multiple
+
+
+def _feature_map(random: Random) -> tuple[int, int, int, int]:
+    """Batch, channels, height and width. Networks widen as their images shrink."""
+    height = _log_uniform(random, 7, 128)
+    width = random.choice((height, height * 4 // 3))
+    return random.choice((1, 1, 1, 2, 8)), _channels(random, 1500 / height, 12000 / height), height, width
+
+
+def _window(height: int, width: int, kernel: int, stride: int) -> str:
+    sizes = {"h": height, "w": width}
+    return "".join(f"_i{a}{size}k{a}{kernel}s{a}{stride}p{a}{(kernel - 1) // 2}" for a, size in sizes.items())
+
+
+def _dense_conv(random: Random, kernels: tuple[int, ...]) -> Table:
+    batch, channels, *image = _feature_map(random)
+    window = _window(*image, random.choice(kernels), random.choice((1, 1, 1, 2)))
+    return _table(f"mb{batch}ic{channels}oc{_channels(random, channels / 4, channels * 4)}{window}")
+
+
+def _grouped_conv(random: Random) -> Table:
+    batch, channels, *image = _feature_map(random)
+    group_width = random.choice((1, 1, 1, 8))
+    groups = -(-channels // group_width)
+    window = _window(*image, random.choice((3, 3, 5, 7)), random.choice((1, 1, 2)))
+    return _table(f"g{groups}mb{batch}ic{groups * group_width}oc{groups * group_width}{window}")
+
+
+def _linear(random: Random) -> Table:
+    rows, depth, columns = (
+        _log_uniform(random, 1, 512),
+        _channels(random, 128, 4096),
+        _channels(random, 64, 4096),
+    )
+    return _table(f"mb{rows}ic{depth}oc{columns}")
+
+
+def _matmul(random: Random) -> Table:
+    heads, length, size = (
+        random.choice((1, 4, 8, 16)),
+        _log_uniform(random, 16, 512),
+        _channels(random, 32, 256),
+    )
+    return _table(f"{heads}x{length}x{size}:{heads}x{size}x{length}")
+
+
+def _pool(random: Random) -> Table:
+    batch, channels, *image = _feature_map(random)
+    window = _window(*image, *random.choice(((2, 2), (2, 2), (3, 2), (3, 2), (3, 1))))
+    return _table(f"mb{batch}ic{channels}{window}", alg=random.choice(("max", "max", "avg_p", "avg_np")))
+
+
+def _reorder(random: Random) -> Table:
+    source, destination = random.sample(("nchw", "nhwc"), 2)
+    return _table("x".join(map(str, _feature_map(random))), stag=source, dtag=destination)
+
+
+_DRAWERS: dict[str, list[tuple[Drawer, int]]] = {
+    "conv": [
+        (partial(_dense_conv, kernels=(1,)), 10),
+        (partial(_dense_conv, kernels=(3, 3, 3, 5)), 8),
+        (_grouped_conv, 6),
+    ],
+    "ip": [(_linear, 8)],
+    "matmul": [(_matmul, 4)],
+    "pool": [(_pool, 8)],
+    "reorder": [(_reorder, 8)],
+}

@@ -1,0 +1,68 @@
+"""The layer-by-layer suites: which problems, in which layouts, against which peer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from lanewise.cli.workloads import LAYOUTS
+from lanewise.core.problems import Problem
+
+
+@dataclass(frozen=True)
+class Suite:
+    summary: str
+    drivers: tuple[str, ...]
+    layouts: tuple[str, ...] = LAYOUTS
+    selects: Callable[[Problem], bool] = lambda problem: True
+    # "best" lets oneDNN choose every layout; "plain" holds it to our activations' layout.
+    peer: Literal["best", "plain", "pytorch"] = "plain"
+    target: str | None = None
+
+
+def _is_dense(problem: Problem) -> bool:
+    return problem.driver != "conv" or problem.groups == 1
+
+
+def _is_1x1(problem: Problem) -> bool:
+    return all(axis.kernel == 1 for axis in problem.axes)
+
+
+def _has_fixed_window(problem: Problem) -> bool:
+    return problem.kind != "adaptive"
+
+
+_DENSE = Suite(
+    "dense Conv on channels-last, and Linear, against oneDNN's best",
+    ("conv", "ip"),
+    ("nhwc",),
+    _is_dense,
+    peer="best",
+)
+
+SUITES = {
+    "dense": _DENSE,
+    "nchw-1x1": Suite(
+        "1x1 Conv against oneDNN, both on NCHW",
+        ("conv",),
+        ("nchw",),
+        lambda problem: _is_dense(problem) and _is_1x1(problem),
+    ),
+    "nchw": Suite(
+        "the other dense Conv against oneDNN, both on NCHW",
+        ("conv",),
+        ("nchw",),
+        lambda problem: _is_dense(problem) and not _is_1x1(problem),
+    ),
+    "depthwise": Suite(
+        "depthwise and grouped Conv against oneDNN in the same layout",
+        ("conv",),
+        selects=lambda problem: not _is_dense(problem),
+    ),
+    "pool-nchw": Suite("pooling against oneDNN, both on NCHW", ("pool",), ("nchw",), _has_fixed_window),
+    "pool-nhwc": Suite("pooling against oneDNN, both on NHWC", ("pool",), ("nhwc",), _has_fixed_window),
+    "reorder": Suite("reorders between plain layouts against oneDNN", ("reorder",)),
+    "functions": Suite(
+        "the one-call functions against PyTorch eager", ("conv", "ip", "matmul", "pool"), peer="pytorch"
+    ),
+    "avx2": replace(_DENSE, summary="the dense suite with both sides held to AVX2", target="avx2"),
+}
