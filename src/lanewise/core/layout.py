@@ -17,8 +17,6 @@ _LOGICAL_SPELLINGS = (
 
 def parse_tag(tag: str, rank: int) -> Order:
     """The order that a format tag such as "nhwc" or "acdb" names."""
-    if not isinstance(tag, str):
-        raise TypeError(f"layout must be a format tag such as 'nhwc', not {tag!r}")
     for spelling in (string.ascii_lowercase[: len(tag)], *_LOGICAL_SPELLINGS):
         if sorted(spelling) == sorted(tag):
             if len(tag) != rank:

@@ -33,6 +33,11 @@ class Axis(NamedTuple):
         return self.kernel == 1 and self.interior == (0, self.out)
 
     @property
+    def is_global(self) -> bool:
+        """One window covers exactly the input."""
+        return (self.out, self.kernel, self.extent, self.before) == (1, self.size, self.size, 0)
+
+    @property
     def interior(self) -> tuple[int, int]:
         """The range of outputs whose window holds no padding."""
         first = min(self.out, max(0, -(-self.before // self.stride)))
@@ -89,6 +94,15 @@ def integer(name: str, value: Any, least: int = 1) -> int:
     return number
 
 
+def frozen_option(name: str, value: Any, depth: int = 2) -> Any:
+    """An option as nested tuples of plain integers, so that equal options are the same option."""
+    if type(value) is int or value is None or type(value) is str:
+        return value
+    if depth and is_sequence(value):
+        return tuple([frozen_option(name, item, depth - 1) for item in value])
+    return integer(name, value, least=-MAX_WINDOW_VALUE)
+
+
 def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
 
@@ -110,7 +124,9 @@ def spread(name: str, value: Any, rank: int) -> tuple[Any, ...]:
 def _padding_pairs(padding: Any, rank: int) -> tuple[tuple[int, int], ...] | None:
     if isinstance(padding, str):
         if padding not in ("same", "valid"):
-            raise ValueError(f"padding is {padding!r}; use 'same', 'valid', integers or (before, after) pairs")
+            raise ValueError(
+                f"padding is {padding!r}; use 'same', 'valid', integers or (before, after) pairs"
+            )
         return None if padding == "same" else ((0, 0),) * rank
     if rank == 1 and is_sequence(padding) and len(padding) == 2 and not is_sequence(padding[0]):
         padding = (padding,)

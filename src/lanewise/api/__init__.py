@@ -1,0 +1,1 @@
+"""The functions and layers that users call."""

@@ -1,0 +1,50 @@
+"""Says what a call does, for `explain` and the verbose log."""
+
+from __future__ import annotations
+
+from lanewise.api.preparation import Prepared
+from lanewise.api.settings import Settings
+from lanewise.core.problems import ConvProblem, PoolProblem, ReorderProblem
+from lanewise.runtime.plan import Step
+
+
+def _bench_arguments(prepared: Prepared) -> str:
+    problem = prepared.outcome.problem
+    words = [problem.driver, str(problem)]
+    if isinstance(problem, ConvProblem | PoolProblem):
+        words += ["--layout", "nhwc" if prepared.outcome.order[-1] == 1 else "nchw"]
+    if isinstance(problem, PoolProblem):
+        words += ["--alg", problem.kind]
+    if isinstance(problem, ReorderProblem):
+        words += ["--stag", problem.source, "--dtag", problem.destination]
+    return " ".join(words)
+
+
+def verbose_line(prepared: Prepared, settings: Settings, seconds: float) -> str:
+    threads = max((step.threads for step in prepared.plan.steps), default=1)
+    return f"lanewise bench {_bench_arguments(prepared)}  # {settings.target.name}, threads: {threads}, {seconds * 1e3:.4f} ms"
+
+
+def _threads(step: Step, available: int) -> str:
+    reason = "all that it may use" if step.threads == available else f"the work is too small for {available}"
+    return f"threads: {step.threads} ({reason}), tasks: {step.tasks}"
+
+
+def explanation(prepared: Prepared, settings: Settings) -> str:
+    target, plan = settings.target, prepared.plan
+    lines = [
+        f"problem: {_bench_arguments(prepared)}",
+        f"target: {target.name}, {target.registers} registers of {target.lanes} lanes",
+    ]
+    for step in plan.steps:
+        algorithm, *details = step.description.split("; ")
+        lines += [
+            f"algorithm: {algorithm}",
+            *(f"  {line}" for line in (*details, _threads(step, settings.threads))),
+        ]
+    lines.append(f"scratch: {plan.scratch_bytes} bytes a thread")
+    if plan.workspace_bytes:
+        lines.append(
+            f"workspace: {plan.workspace_bytes} bytes a call, to copy arrays whose layout no kernel reads"
+        )
+    return "\n".join(lines)

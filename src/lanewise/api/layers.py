@@ -1,0 +1,208 @@
+"""Layers: operators with their constants copied, and packed once."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from lanewise.api import operators, settings
+from lanewise.api.arrays import (
+    FLOAT32,
+    Array,
+    as_float32,
+    as_numbers,
+    as_operand,
+    check_dtype,
+    form_of,
+    private_copy,
+)
+from lanewise.api.dispatch import Post, checked_post, decline, run
+from lanewise.api.explanation import explanation
+from lanewise.api.preparation import Prepared, Recipe, check_bias, make_callable, prepare, tensor_of
+from lanewise.api.settings import Settings, current_scope
+from lanewise.core.expression import Trace, trace
+from lanewise.core.window import Ints, Padding
+from lanewise.primitives.conv import Convolution
+from lanewise.primitives.matmul import InnerProduct
+from lanewise.primitives.planner import Operator, Packing
+from lanewise.runtime.native import ArrayForm, NativeCall
+
+_PLANS_PER_LAYER = 64
+
+
+def _further_parameters(post: Post) -> list[str]:
+    try:
+        parameters = inspect.signature(post).parameters.values()
+    except ValueError:  # some built-in functions have none to read
+        return []
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [parameter.name for parameter in positional[1:] if parameter.default is parameter.empty]
+
+
+class Layer:
+    """Call it with `x`, and one more argument for each further parameter of `post`."""
+
+    def __init__(self, operator: Operator, weights: Sequence[Array], post: Post | None, dtype: Any) -> None:
+        check_dtype(dtype, FLOAT32)
+        self._parameters = [] if post is None else _further_parameters(checked_post(post))
+        program, captured, numbers = Trace() if post is None else trace(post, len(self._parameters))
+        self._constants = [*map(private_copy, (*weights, *map(as_operand, captured))), *as_numbers(numbers)]
+        first = 1 + len(self._parameters)
+        first_captured = first + len(weights)
+        self._recipe = Recipe(
+            operator,
+            program,
+            arguments=(0, first) if weights else (0,),
+            bias=first + 1 if len(weights) > 1 else None,
+            operands=(*range(1, first), *range(first_captured, first_captured + len(captured))),
+            numbers=first_captured + len(captured) if numbers else None,
+        )
+        self._forget_plans()
+
+    def _forget_plans(self) -> None:
+        self._recent: NativeCall = decline
+        self._plans: dict[Any, tuple[Prepared, NativeCall]] = {}
+        self._packed: weakref.WeakValueDictionary[Packing, Array] = weakref.WeakValueDictionary()
+
+    def __call__(
+        self, x: ArrayLike, *operands: ArrayLike, out: Array | None = None, **named: ArrayLike
+    ) -> Array:
+        if not named:
+            result: Array | None = self._recent(current_scope().settings, out, x, *operands)
+            if result is not None:
+                return result
+        result, self._recent = run(self._find, self._inputs(x, operands, named), out)
+        return result
+
+    def explain(self, x: ArrayLike, *operands: ArrayLike, **named: ArrayLike) -> str:
+        """The algorithm, tile and threads that this call would use, and why."""
+        forms = tuple(map(form_of, self._inputs(x, operands, named)))
+        return explanation(self._prepare(settings.current(), None, forms), settings.current())
+
+    def _inputs(self, x: Any, operands: tuple[Any, ...], named: dict[str, Any]) -> list[Array]:
+        rest = self._parameters[len(operands) :]
+        if len(operands) > len(self._parameters) or set(rest) != set(named):
+            raise TypeError(
+                f"this layer takes ({', '.join(['x', *self._parameters])}), as its post asks, "
+                f"but was given ({', '.join(['x', *['an array'] * len(operands), *named])})"
+            )
+        return [as_float32("x", x), *map(as_operand, (*operands, *(named[name] for name in rest)))]
+
+    def _prepare(self, chosen: Settings, out: ArrayForm | None, forms: tuple[ArrayForm, ...]) -> Prepared:
+        return prepare(
+            self._recipe, chosen, out, (*forms, *map(form_of, self._constants)), len(self._constants)
+        )
+
+    def _find(
+        self, chosen: Settings, out: ArrayForm | None, forms: tuple[ArrayForm, ...]
+    ) -> tuple[Prepared, NativeCall]:
+        found = self._plans.get((chosen, out, forms))
+        if found is None:
+            prepared = self._prepare(chosen, out, forms)
+            found = (
+                prepared,
+                make_callable(prepared, chosen, out is not None, forms, self._constants, self._packed),
+            )
+            # Other threads may be reading the dictionary, so it is replaced and never changed.
+            self._plans = dict([*self._plans.items(), ((chosen, out, forms), found)][-_PLANS_PER_LAYER:])
+        return found
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._recipe, self._parameters, self._constants
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._recipe, self._parameters, constants = state
+        self._constants = [
+            private_copy(constant) for constant in constants
+        ]  # out-of-band buffers may be shared
+        self._forget_plans()
+
+    def __repr__(self) -> str:
+        options = [f"{name}={value!r}" for name, value in self._recipe.operator._asdict().items()]  # type: ignore[attr-defined]
+        weight = [f"weight{self._constants[0].shape}" for _ in self._recipe.arguments[1:]]
+        return f"{type(self).__name__}({', '.join(weight + options)})"
+
+
+def _weights(operator: Convolution | InnerProduct, weight: Any, bias: Any) -> list[Array]:
+    arrays = [as_float32("weight", weight), *([] if bias is None else [as_float32("bias", bias)])]
+    operator.check_weight(tensor_of(0, form_of(arrays[0])))
+    if bias is not None:
+        check_bias(arrays[1].shape, len(arrays[0]))
+    return arrays
+
+
+class Conv(Layer):
+    """`conv` with its weights packed once. It serves any batch and spatial size, in either layout."""
+
+    def __init__(
+        self,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
+        *,
+        stride: Ints = 1,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        post: Post | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        operator = operators.convolution(stride, padding, dilation, groups)
+        super().__init__(operator, _weights(operator, weight, bias), post, dtype)
+
+
+class Linear(Layer):
+    """`linear` with its weights packed once."""
+
+    def __init__(
+        self,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
+        *,
+        post: Post | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(InnerProduct(), _weights(InnerProduct(), weight, bias), post, dtype)
+
+
+class MaxPool(Layer):
+    """`max_pool` with its options fixed."""
+
+    def __init__(
+        self,
+        kernel_size: Ints,
+        *,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        post: Post | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        operator = operators.pooling("max", kernel_size, stride, padding, dilation, ceil_mode)
+        operator.check_options()
+        super().__init__(operator, [], post, dtype)
+
+
+class AvgPool(Layer):
+    """`avg_pool` with its options fixed."""
+
+    def __init__(
+        self,
+        kernel_size: Ints,
+        *,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        post: Post | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        kind = operators.average_kind(count_include_pad)
+        operator = operators.pooling(kind, kernel_size, stride, padding, dilation, ceil_mode)
+        operator.check_options()
+        super().__init__(operator, [], post, dtype)

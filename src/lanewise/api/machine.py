@@ -1,0 +1,62 @@
+"""What this machine is, and the limits that it sets, measured with the current target and threads."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.api import settings
+from lanewise.api.arrays import form_of
+from lanewise.api.functions import reorder
+from lanewise.codegen.compiler import LLVM_VERSION
+from lanewise.primitives.peak import plan_peak
+from lanewise.primitives.planner import Planner
+from lanewise.runtime.memory import aligned_zeros
+from lanewise.runtime.native import bind
+from lanewise.targets import host_cpu, runnable_targets
+
+
+def describe() -> dict[str, Any]:
+    current = settings.current()
+    return {
+        "cpu": host_cpu(),
+        "target": current.target.name,
+        "targets": [target.name for target in runnable_targets()],
+        "lanes": current.target.lanes,
+        "registers": current.target.registers,
+        "threads": current.threads,
+        "llvm": LLVM_VERSION,
+    }
+
+
+def _best_seconds(work: Callable[[], object], budget: float) -> float:
+    work()
+    best, now = math.inf, time.perf_counter()
+    deadline = now + budget
+    while now < deadline:
+        started = now
+        work()
+        now = time.perf_counter()
+        best = min(best, now - started)
+    return best
+
+
+def measure_peak_gflops() -> float:
+    """float32 multiply-adds on registers alone, each counted as two operations."""
+    current = settings.current()
+    planner = Planner(current.target, current.threads)
+    size, multiply_adds = plan_peak(planner)
+    source, result = np.zeros((2, size), np.float32)
+    call = bind(planner.finish(), form_of(result), [], [source], takes_out=True, settings=None)
+    return 2 * multiply_adds / _best_seconds(lambda: call(None, result), 0.2) / 1e9
+
+
+def measure_copy_bandwidth(nbytes: int) -> float:
+    """GB/s, counting the bytes read and the bytes written, so at this size's level of the cache."""
+    source, result = (aligned_zeros(max(nbytes // 4, 1) * 4).view(np.float32) for _ in range(2))
+    source.fill(1)  # untouched pages would all be one page of zeros
+    return 2 * source.nbytes / _best_seconds(lambda: reorder(source, out=result), 0.03) / 1e9

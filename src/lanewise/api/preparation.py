@@ -1,0 +1,145 @@
+"""From an operator and the forms of its arrays to a plan, and from a plan to a native call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import MutableMapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.api.arrays import FLOAT32, Array, form_of
+from lanewise.api.settings import Settings
+from lanewise.core.layout import dense_strides
+from lanewise.core.program import IDENTITY, Program, after_adding
+from lanewise.core.tensor import Tensor
+from lanewise.primitives.planner import Destination, Operator, Outcome, Packing, Planner
+from lanewise.primitives.staging import plan_packing
+from lanewise.runtime.memory import aligned_zeros
+from lanewise.runtime.native import ArrayForm, NativeCall, bind
+from lanewise.runtime.plan import FIRST_INPUT_SLOT, RESULT_SLOT, Plan
+
+MAX_ARRAY_BYTES = 2**46
+
+
+class Recipe(NamedTuple):
+    """An operator with its `post`, and where each of their arrays is among those of a call."""
+
+    operator: Operator
+    program: Program
+    arguments: tuple[int, ...]
+    bias: int | None
+    operands: tuple[int, ...]
+    numbers: int | None
+
+
+class Prepared(NamedTuple):
+    outcome: Outcome
+    result: ArrayForm
+    plan: Plan
+    packings: tuple[Packing, ...]
+
+
+def tensor_of(slot: int, form: ArrayForm) -> Tensor:
+    size = form.dtype.itemsize
+    return Tensor(slot, form.shape, tuple(stride // size for stride in form.strides), itemsize=size)
+
+
+def check_bias(shape: tuple[int, ...], channels: int) -> None:
+    if shape != (channels,):
+        raise ValueError(
+            f"bias has shape {shape}; it must be ({channels},), one value for each output channel"
+        )
+
+
+def prepare(
+    recipe: Recipe, settings: Settings, out: ArrayForm | None, forms: Sequence[ArrayForm], constants: int = 0
+) -> Prepared:
+    """Checks a call and plans it, without compiling. The last `constants` arrays never change."""
+    tensors = [tensor_of(FIRST_INPUT_SLOT + index, form) for index, form in enumerate(forms)]
+    arguments = [tensors[index] for index in recipe.arguments]
+    outcome = recipe.operator.check(*arguments)
+    shape, dtype = outcome.shape, forms[recipe.arguments[0]].dtype
+    if math.prod(max(size, 1) for size in shape) * dtype.itemsize > MAX_ARRAY_BYTES:
+        raise MemoryError(
+            f"the result would have shape {shape}, which is past the limit of {MAX_ARRAY_BYTES} bytes"
+        )
+    if recipe.program != IDENTITY and dtype != FLOAT32:
+        raise TypeError(
+            f"x is {dtype}; elementwise arithmetic needs float32, which x.astype(np.float32) gives"
+        )
+    if out:
+        _check_out(out, shape, dtype)
+    result = out or ArrayForm(
+        dtype, shape, tuple(s * dtype.itemsize for s in dense_strides(shape, outcome.order))
+    )
+
+    program, operands = recipe.program, [_broadcast(tensors[index], shape) for index in recipe.operands]
+    if recipe.bias is not None:
+        bias, axis = tensors[recipe.bias], outcome.bias_axis % len(shape)
+        check_bias(bias.shape, shape[axis])
+        program = after_adding(len(operands), program)
+        operands.append(bias.restride(shape, [bias.strides[0] * (a == axis) for a in range(len(shape))]))
+    numbers = None if recipe.numbers is None else tensors[recipe.numbers]
+    destination = Destination(tensor_of(RESULT_SLOT, result), program, tuple(operands), numbers)
+
+    last_slot = FIRST_INPUT_SLOT + len(forms)
+    planner = Planner(settings.target, settings.threads, range(last_slot - constants, last_slot))
+    if destination.tensor.size:
+        recipe.operator.plan(planner, outcome.problem, destination, *arguments)
+    return Prepared(outcome, result, planner.finish(), tuple(planner.packings))
+
+
+def _broadcast(operand: Tensor, shape: tuple[int, ...]) -> Tensor:
+    pairs = zip(reversed(operand.shape), reversed(shape), strict=False)
+    if len(operand.shape) > len(shape) or any(own not in (1, size) for own, size in pairs):
+        is_per_channel = len(shape) > 2 and operand.shape == shape[1:2]
+        hint = (
+            f"; give one value for each channel the shape {(shape[1], *[1] * (len(shape) - 2))}"
+            if is_per_channel
+            else ""
+        )
+        raise ValueError(
+            f"an operand of post has shape {operand.shape}, which does not broadcast to {shape}{hint}"
+        )
+    return operand.broadcast(shape)
+
+
+def _check_out(out: ArrayForm, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> None:
+    if out.dtype != dtype:
+        raise TypeError(f"out is {out.dtype}; it must be {dtype}, as the result is")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}; it must have the result's, {shape}")
+    if all(shape) and any(size > 1 and not stride for size, stride in zip(shape, out.strides, strict=True)):
+        raise ValueError("out is a broadcast view, whose elements share memory; pass an array of its own")
+
+
+def make_callable(
+    prepared: Prepared,
+    settings: Settings,
+    takes_out: bool,
+    inputs: Sequence[ArrayForm],
+    constants: Sequence[Array] = (),
+    packed: MutableMapping[Packing, Array] | None = None,
+) -> NativeCall:
+    """Compiles or loads a plan. `packed` holds the packings that earlier plans made of the same constants."""
+    buffers = []
+    for packing in prepared.packings:
+        assert packed is not None
+        buffer = packed.get(packing)
+        if buffer is None:
+            source = constants[packing.copies[0][0].slot - FIRST_INPUT_SLOT - len(inputs)]
+            buffer = packed[packing] = _make_packing(packing, source, settings)
+        buffers.append(buffer)
+    return bind(
+        prepared.plan, prepared.result, inputs, [*constants, *buffers], takes_out=takes_out, settings=settings
+    )
+
+
+def _make_packing(packing: Packing, source: Array, settings: Settings) -> Array:
+    buffer = aligned_zeros(4 * packing.size).view(FLOAT32)
+    planner = Planner(settings.target, settings.threads)
+    copies = tuple((tensor._replace(slot=FIRST_INPUT_SLOT), place) for tensor, place in packing.copies)
+    plan_packing(planner, packing._replace(copies=copies), tensor_of(RESULT_SLOT, form_of(buffer)))
+    bind(planner.finish(), form_of(buffer), [], [source], takes_out=True, settings=None)(None, buffer)
+    return buffer

@@ -1,0 +1,1 @@
+"""The typed vector language, and the way from it to loaded machine code."""

@@ -1,0 +1,175 @@
+"""Typed loads and stores. They own tails and strides, and never touch an element that they were not asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise.codegen.shuffles import pick
+from lanewise.codegen.types import ADDRESS, BOOL, I32, I64, Type
+from lanewise.codegen.values import Index, Value, clamp, is_static, select
+
+MAX_SHUFFLED_STRIDE = 4
+"""Up to this stride, whole vectors and shuffles beat a gather."""
+
+
+class Pointer:
+    """An address with an element type. Offsets and strides count elements."""
+
+    __slots__ = ("address", "element", "k")
+
+    def __init__(self, address: Value, element: Type) -> None:
+        self.address, self.element, self.k = address, element, address.k
+
+    def __add__(self, offset: Index) -> Pointer:
+        if is_static(offset, 0):
+            return self
+        step = self.k.coerce(offset, I64)
+        moved = self.k.pure(ADDRESS, f"getelementptr {self.element}, {self.address.typed}, {step.typed}")
+        return Pointer(moved, self.element)
+
+    def __getitem__(self, offset: Index) -> Value:
+        return (self + offset)._plain_load(self.element)
+
+    def __setitem__(self, offset: Index, value: Index) -> None:
+        (self + offset)._plain_store(self.k.coerce(value, self.element))
+
+    def of(self, element: Type) -> Pointer:
+        return Pointer(self.address, element)
+
+    @property
+    def vector(self) -> Type:
+        return self.element.vector(self.k.target.lanes)
+
+    def load(self, count: Index | None = None, *, stride: Index = 1, fill: float | None = None) -> Value:
+        """The first `count` lanes, which is from 0 to all. The others hold `fill`, or anything without it."""
+        count = self._partial(count)
+        if is_static(stride, 0) and (count is None or fill is None):
+            return self[0].splat(self.vector.lanes)
+        if count is None:
+            return self._plain_load(self.vector) if is_static(stride, 1) else self._load(None, stride, None)
+        if self.k.target.vector_length and fill is None:
+            return self._counted_load(None, count, stride)
+        return self._load(self.first_lanes(count), stride, fill or 0)
+
+    def store(self, value: Value, count: Index | None = None, *, stride: Index = 1) -> None:
+        k, vector, count = self.k, self.vector, self._partial(count)
+        value, unit = k.coerce(value, vector), is_static(stride, 1)
+        if count is None and unit:
+            self._plain_store(value)
+        elif k.target.vector_length:
+            name = "vp.store.{}.p0" if unit else "experimental.vp.strided.store.{}.p0.i64"
+            operands = self._counted_operands(None, count, stride)
+            k.call("llvm." + name.format(vector.suffix), None, value, *operands, align=self.element.bytes)
+        else:
+            where = self.address if unit else self._lane_addresses(stride)
+            mask = self._all_lanes() if count is None else self.first_lanes(count)
+            name = f"llvm.masked.{'store' if unit else 'scatter'}.{vector.suffix}.{where.type.suffix}"
+            k.call(name, None, value, where, k.constant(self.element.bytes, I32), mask)
+
+    def load_phases(
+        self, stride: int, phases: int, valid: tuple[Index, Index] | None = None, fill: float = 0
+    ) -> list[Value]:
+        """Vector `p` holds elements `p`, `p + stride` and so on. Those outside the `valid` range hold `fill`.
+
+        Without a range, `stride` whole vectors must be readable.
+        """
+        lanes = self.vector.lanes
+        if self.k.target.vector_length or stride > MAX_SHUFFLED_STRIDE:
+            masks = [valid and self.lanes_within(valid, phase, stride) for phase in range(phases)]
+            return [(self + phase)._load(mask, stride, fill) for phase, mask in enumerate(masks)]
+        parts = [
+            (self + start)._load(valid and self.lanes_within(valid, start, 1), 1, fill)
+            for start in range(0, stride * lanes, lanes)
+        ]
+        if stride == 1:
+            return parts
+        return [pick(parts, range(phase, stride * lanes, stride)) for phase in range(phases)]
+
+    def store_phases(self, vectors: Sequence[Value], count: Index | None = None) -> None:
+        """Interleaves the first `count` lanes of the vectors."""
+        lanes, phases = self.vector.lanes, len(vectors)
+        for part, vector in enumerate(vectors):
+            if self.k.target.vector_length:
+                (self + part).store(vector, count, stride=phases)
+                continue
+            places = range(part * lanes, (part + 1) * lanes)
+            mixed = pick(vectors, [place % phases * lanes + place // phases for place in places])
+            (self + places[0]).store(
+                mixed, None if count is None else clamp(count * phases - places[0], 0, lanes)
+            )
+
+    def prefetch(self, *, write: bool = False, level: int = 1) -> None:
+        """A hint, which may point anywhere."""
+        if self.k.target.prefetch:
+            flags = (self.k.constant(flag, I32) for flag in (write, 4 - level, 1))
+            self.k.call("llvm.prefetch.p0", None, self.address, *flags)
+
+    def first_lanes(self, count: Index) -> Value:
+        lanes = range(self.vector.lanes)
+        if isinstance(count, int):
+            return self.k.lane_constants((int(lane < count) for lane in lanes), BOOL)
+        return self.k.lane_constants(lanes) < count.to(I32)
+
+    def lanes_within(self, valid: tuple[Index, Index], start: int, stride: int) -> Value:
+        """Which of the offsets `start`, `start + stride` and so on lie in the range."""
+        k, lanes = self.k, self.vector.lanes
+        low, high = (k.coerce(clamp(bound - start, 0, lanes * stride), I64).to(I32) for bound in valid)
+        from_low = k.lane_constants(range(0, lanes * stride, stride)) - low
+        return k.pure(BOOL.vector(lanes), f"icmp ult {from_low.typed}, {(high - low).splat(lanes).use()}")
+
+    def atomic_load(self) -> Value:
+        return self.k.compute(
+            self.element, f"load atomic {self.element}, {self.address.typed} seq_cst, align 8"
+        )
+
+    def atomic(self, operation: str, value: Index) -> Value:
+        """Applies "add", "and" or "xchg", and gives the value that was there before."""
+        operand = self.k.coerce(value, self.element).typed
+        return self.k.compute(self.element, f"atomicrmw {operation} {self.address.typed}, {operand} seq_cst")
+
+    def _partial(self, count: Index | None) -> Index | None:
+        return None if is_static(count, self.vector.lanes) else count
+
+    def _all_lanes(self) -> Value:
+        return self.k.constant(1, BOOL.vector(self.vector.lanes))
+
+    def _plain_load(self, type: Type) -> Value:
+        return self.k.compute(type, f"load {type}, {self.address.typed}, align {type.bytes}")
+
+    def _plain_store(self, value: Value) -> None:
+        self.k.emit(f"store {value.typed}, {self.address.typed}, align {value.type.bytes}")
+
+    def _load(self, mask: Value | None, stride: Index, fill: float | None) -> Any:
+        k, vector, unit = self.k, self.vector, is_static(stride, 1)
+        if mask is None and unit:
+            return self._plain_load(vector)
+        if k.target.vector_length:
+            loaded = self._counted_load(mask, None, stride)
+            return loaded if mask is None else select(mask, loaded, fill)
+        where = self.address if unit else self._lane_addresses(stride)
+        name = f"llvm.masked.{'load' if unit else 'gather'}.{vector.suffix}.{where.type.suffix}"
+        mask = self._all_lanes() if mask is None else mask
+        return k.call(
+            name, vector, where, k.constant(self.element.bytes, I32), mask, k.constant(fill or 0, vector)
+        )
+
+    def _counted_load(self, mask: Value | None, count: Index | None, stride: Index) -> Value:
+        name = "vp.load.{}.p0" if is_static(stride, 1) else "experimental.vp.strided.load.{}.p0.i64"
+        operands = self._counted_operands(mask, count, stride)
+        symbol = "llvm." + name.format(self.vector.suffix)
+        loaded: Value = self.k.call(symbol, self.vector, *operands, align=self.element.bytes)
+        return self.k.compute(self.vector, f"freeze {loaded.typed}")
+
+    def _counted_operands(self, mask: Value | None, count: Index | None, stride: Index) -> list[Value]:
+        k = self.k
+        byte_stride = [] if is_static(stride, 1) else [k.coerce(stride * self.element.bytes, I64)]
+        length = k.coerce(self.vector.lanes if count is None else count, I64).to(I32)
+        return [self.address, *byte_stride, self._all_lanes() if mask is None else mask, length]
+
+    def _lane_addresses(self, stride: Index) -> Value:
+        lanes = self.vector.lanes
+        offsets = self.k.lane_constants(range(lanes), I64) * stride
+        return self.k.pure(
+            ADDRESS.vector(lanes), f"getelementptr {self.element}, {self.address.typed}, {offsets.typed}"
+        )

@@ -1,0 +1,75 @@
+"""Views of the arrays of a call, as planners see them: shapes and strides, but no data."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Tensor(NamedTuple):
+    """`slot` says which array of the call. Strides and offset count elements."""
+
+    slot: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+    itemsize: int = 4
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def restride(self, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+        return self._replace(shape=tuple(shape), strides=tuple(strides))
+
+    def transpose(self, *order: int) -> Tensor:
+        return self.restride([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def broadcast(self, shape: Sequence[int]) -> Tensor:
+        """The caller has checked that the shapes fit."""
+        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.restride(shape, [0] * (len(shape) - len(strides)) + strides)
+
+    def narrow(self, axis: int, start: int, size: int) -> Tensor:
+        shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
+        return self._replace(shape=shape, offset=self.offset + start * self.strides[axis])
+
+    def split(self, axis: int, outer: int, inner: int) -> Tensor:
+        stride = self.strides[axis]
+        return self.restride(
+            (*self.shape[:axis], outer, inner, *self.shape[axis + 1 :]),
+            (*self.strides[:axis], inner * stride, stride, *self.strides[axis + 1 :]),
+        )
+
+    def insert(self, axis: int) -> Tensor:
+        """Adds an axis of size 1."""
+        return self.restride(
+            (*self.shape[:axis], 1, *self.shape[axis:]), (*self.strides[:axis], 0, *self.strides[axis:])
+        )
+
+    def can_merge(self, start: int, stop: int) -> bool:
+        """Whether one stride walks these axes in row-major order."""
+        moving = [axis for axis in range(start, stop) if self.shape[axis] != 1]
+        return all(
+            self.strides[outer] == self.strides[inner] * self.shape[inner]
+            for outer, inner in itertools.pairwise(moving)
+        )
+
+    def merge(self, start: int, stop: int) -> Tensor:
+        """Makes one axis of those that `can_merge`."""
+        stride = next((self.strides[a] for a in reversed(range(start, stop)) if self.shape[a] != 1), 0)
+        return self.restride(
+            (*self.shape[:start], math.prod(self.shape[start:stop]), *self.shape[stop:]),
+            (*self.strides[:start], stride, *self.strides[stop:]),
+        )
+
+
+def merge_axes(tensors: Sequence[Tensor], start: int, stop: int) -> list[Tensor]:
+    """Merges neighbouring axes within a range wherever every tensor allows it."""
+    merged = list(tensors)
+    for axis in reversed(range(start, stop - 1)):
+        if all(tensor.can_merge(axis, axis + 2) for tensor in merged):
+            merged = [tensor.merge(axis, axis + 2) for tensor in merged]
+    return merged

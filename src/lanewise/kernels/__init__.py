@@ -1,0 +1,1 @@
+"""The kernel generators. Each is written once, for every target."""

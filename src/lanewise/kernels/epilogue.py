@@ -1,0 +1,112 @@
+"""The end of every kernel: an elementwise program applied to the result, in registers, and the store."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lanewise.codegen.kernel import Kernel, View
+from lanewise.codegen.memory import Pointer
+from lanewise.codegen.types import BOOL, F32, Type
+from lanewise.codegen.values import Index, Value, maximum, minimum, select
+from lanewise.core.program import Program
+
+_ON_NUMBERS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "absolute": abs,
+    "maximum": maximum,
+    "minimum": minimum,
+    "relu": lambda x: maximum(x, 0),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
+_ON_TRUTHS: dict[str, Callable[..., Value]] = {
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_xor": operator.xor,
+    "logical_not": operator.invert,
+}
+
+
+class Epilogue(NamedTuple):
+    """The destination and the operands have strides along the same axes."""
+
+    program: Program
+    destination: View
+    operands: tuple[View, ...]
+    numbers: View | None
+
+
+class Site:
+    """One place in the destination, and the matching place in each operand."""
+
+    def __init__(self, k: Kernel, epilogue: Epilogue, pointers: list[Pointer]) -> None:
+        self._k, self._epilogue, self._pointers = k, epilogue, pointers
+
+    @classmethod
+    def origin(cls, k: Kernel, epilogue: Epilogue, element: Type = F32) -> Site:
+        views = (epilogue.destination, *epilogue.operands, *filter(None, [epilogue.numbers]))
+        return cls(k, epilogue, [k.array(view, element) for view in views])
+
+    @property
+    def destination(self) -> Pointer:
+        return self._pointers[0]
+
+    def moved(self, axis: int, distance: Index) -> Site:
+        pointers = list(self._pointers)
+        for index, view in enumerate((self._epilogue.destination, *self._epilogue.operands)):
+            pointers[index] += distance * view.strides[axis]
+        return Site(self._k, self._epilogue, pointers)
+
+    def at(self, *position: Index) -> Site:
+        """Moves along the leading axes."""
+        site = self
+        for axis, distance in enumerate(position):
+            site = site.moved(axis, distance)
+        return site
+
+    def apply(self, result: Value | None, axis: int, count: Index | None = None) -> Value:
+        """Runs the program on `count` lanes that lie along an axis."""
+        values: list[Value] = []
+        for operation, arguments in self._epilogue.program:
+            if operation == "result":
+                assert result is not None
+                value = result
+            elif operation == "operand":
+                stride = self._epilogue.operands[arguments[0]].strides[axis]
+                value = self._pointers[1 + arguments[0]].load(count, stride=stride)
+            elif operation == "number":
+                value = self._pointers[-1][arguments[0]].splat(self._k.lanes)
+            else:
+                value = _evaluate(operation, [values[argument] for argument in arguments])
+            values.append(value)
+        return values[-1].to(self.destination.element)
+
+    def write(self, result: Value | None, axis: int, count: Index | None = None) -> None:
+        stride = self._epilogue.destination.strides[axis]
+        self.destination.store(self.apply(result, axis, count), count, stride=stride)
+
+    def prefetch(self) -> None:
+        self.destination.prefetch(write=True)
+
+
+def _truth(value: Value) -> Value:
+    return value if value.type.element == BOOL else value != 0
+
+
+def _evaluate(operation: str, inputs: list[Value]) -> Value:
+    if operation == "where":
+        chosen: Value = select(_truth(inputs[0]), inputs[1].to(F32), inputs[2].to(F32))
+        return chosen
+    if operation == "add" and all(value.type.element == BOOL for value in inputs):
+        operation = "logical_or"  # as in NumPy and PyTorch
+    if operation in _ON_TRUTHS:
+        return _ON_TRUTHS[operation](*map(_truth, inputs))
+    return _ON_NUMBERS[operation](*(value.to(F32) for value in inputs))

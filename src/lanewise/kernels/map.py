@@ -1,0 +1,80 @@
+"""Elementwise kernels: copies, elementwise programs, and transposes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise.codegen.kernel import Kernel, View, offset_of
+from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
+from lanewise.codegen.types import Type
+from lanewise.codegen.values import Index, ceil_div, is_static
+from lanewise.kernels.epilogue import Epilogue, Site
+from lanewise.kernels.transpose import transposed_vectors
+
+
+class Mapping(NamedTuple):
+    """A task is one block of the shape. The destination is nearest to contiguous along the last axis."""
+
+    shape: tuple[int, ...]
+    block: tuple[int, ...]
+    element: Type
+    source: View
+    epilogue: Epilogue
+    unroll: int = 1
+
+
+def _task_ranges(k: Kernel, spec: Mapping) -> list[tuple[Index, Index]]:
+    counts = [ceil_div(size, block) for size, block in zip(spec.shape, spec.block, strict=True)]
+    return list(map(k.block, k.unravel(k.task, counts), spec.block, spec.shape))
+
+
+def map_rows(k: Kernel, spec: Mapping) -> None:
+    """Lanes lie along the last axis."""
+    *outer, (start, stop) = _task_ranges(k, spec)
+    source, origin = k.array(spec.source, spec.element), Site.origin(k, spec.epilogue, spec.element)
+    *strides, step = spec.source.strides
+    is_shuffled = isinstance(step, int) and 1 < step <= MAX_SHUFFLED_STRIDE
+    for position in k.grid(outer):
+        row, site = source + offset_of(position, strides), origin.at(*position)
+        for spans in k.vector_spans(start, stop, spec.unroll):
+            values = [
+                (row + first * step).load_phases(step, 1, (0, (stop - first - 1) * step + 1))[0]
+                if is_shuffled
+                else (row + first * step).load(count, stride=step)
+                for first, count in spans
+            ]
+            for value, (first, count) in zip(values, spans, strict=True):
+                site.moved(-1, first).write(value, -1, count)
+
+
+def map_transposed(k: Kernel, spec: Mapping) -> None:
+    """The source is contiguous along the last axis but one."""
+    *outer, (left, right), (top, bottom) = _task_ranges(k, spec)
+    source, origin = k.array(spec.source, spec.element), Site.origin(k, spec.epilogue, spec.element)
+    for position in k.grid(outer):
+        corner = (*position, left, top)
+        block, site = source + offset_of(corner, spec.source.strides), origin.at(*corner)
+        for row, count, column, vector in transposed_vectors(
+            k, block, spec.source.strides[-1], bottom - top, right - left
+        ):
+            site.moved(-1, row).moved(-2, column).write(vector, -1, count)
+
+
+def map_interleaved(k: Kernel, spec: Mapping) -> None:
+    """Lanes lie along the last axis. The axis before it is short, and one side is contiguous across both."""
+    *outer, _, (start, stop) = _task_ranges(k, spec)
+    source, origin = k.array(spec.source, spec.element), Site.origin(k, spec.epilogue, spec.element)
+    phases, phase_stride = spec.shape[-2], spec.source.strides[-2]
+    for position in k.grid(outer):
+        for first, count in k.chunks(start, stop, k.lanes):
+            corner = (*position, 0, first)
+            here, site = source + offset_of(corner, spec.source.strides), origin.at(*corner)
+            sites = [site.moved(-2, phase) for phase in range(phases)]
+            if is_static(phase_stride, 1):
+                valid = None if count is None else (0, count * phases)
+                for place, vector in zip(sites, here.load_phases(phases, phases, valid), strict=True):
+                    place.write(vector, -1, count)
+            else:
+                vectors = [(here + phase * phase_stride).load(count) for phase in range(phases)]
+                results = [place.apply(v, -1, count) for place, v in zip(sites, vectors, strict=True)]
+                site.destination.store_phases(results, count)

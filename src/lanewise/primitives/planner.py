@@ -1,0 +1,169 @@
+"""What every primitive uses to put a plan together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from lanewise.codegen.kernel import Kernel, Runtime, View, carve, separate
+from lanewise.core.layout import Order
+from lanewise.core.problems import Problem
+from lanewise.core.program import IDENTITY, Program
+from lanewise.core.tensor import Tensor
+from lanewise.core.window import Axis
+from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.sweep import Sweep
+from lanewise.runtime.plan import WORKSPACE_SLOT, Plan, Step
+from lanewise.targets import Target
+
+CYCLES_PER_THREAD = 5000
+"""Less work than this does not repay waking a thread."""
+
+
+class Destination(NamedTuple):
+    """Where a result goes, and the program it passes on the way. Operands have the result's shape."""
+
+    tensor: Tensor
+    program: Program = IDENTITY
+    operands: tuple[Tensor, ...] = ()
+    numbers: Tensor | None = None
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return (self.tensor, *self.operands)
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> Destination:
+        return self._replace(tensor=tensors[0], operands=tuple(tensors[1:]))
+
+    def view(self, change: Callable[[Tensor], Tensor]) -> Destination:
+        return self.with_tensors([change(tensor) for tensor in self.tensors])
+
+    def epilogue(self, lane_axis: int) -> Epilogue:
+        def operand_view(tensor: Tensor) -> View:
+            is_row = not any(
+                stride for a, stride in enumerate(tensor.strides) if a != lane_axis % len(tensor.shape)
+            )
+            return view_of(tensor, *(range(len(tensor.shape)) if is_row else [lane_axis]))
+
+        numbers = None if self.numbers is None else view_of(self.numbers, 0)
+        return Epilogue(
+            self.program, view_of(self.tensor, lane_axis), tuple(map(operand_view, self.operands)), numbers
+        )
+
+
+class Outcome(NamedTuple):
+    """What an operator makes of its arguments."""
+
+    problem: Problem
+    shape: tuple[int, ...]
+    order: Order
+    bias_axis: int = -1
+
+
+class Operator(Protocol):
+    """An operator with its options, as a hashable value."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of its array arguments, less the bias."""
+
+    def check(self, *tensors: Tensor) -> Outcome: ...
+
+    def plan(self, planner: Planner, problem: Any, destination: Destination, *tensors: Tensor) -> None: ...
+
+
+class Packing(NamedTuple):
+    """A buffer made by copies from one constant, so that it can be made once. The rest of it is zeros."""
+
+    size: int
+    copies: tuple[tuple[Tensor, Tensor], ...]
+    """Each is a source, and its place in the buffer."""
+
+
+class Planner:
+    def __init__(self, target: Target, threads: int, constant_slots: range = range(0)) -> None:
+        self.target, self.threads, self._constant_slots = target, threads, constant_slots
+        self.packings: list[Packing] = []
+        self._steps: list[Step] = []
+        self._workspace: list[int] = []
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        return tensor.slot in self._constant_slots
+
+    def threads_for(self, cycles: float) -> int:
+        return max(1, min(self.threads, int(cycles // CYCLES_PER_THREAD)))
+
+    def add(
+        self,
+        generator: Callable[[Kernel, Any], None],
+        spec: Any,
+        *,
+        tasks: int,
+        cycles: float,
+        description: str,
+        scratch: Sequence[int] = (),
+    ) -> None:
+        source, parameters = separate(generator, spec, self.target)
+        threads = min(tasks, self.threads_for(cycles))
+        self._steps.append(
+            Step(source, tuple(parameters), tasks, threads, carve(scratch)[-1], cycles, description)
+        )
+
+    def reserve_workspace(self, size: int) -> Tensor:
+        offset = carve(self._workspace)[-1] // 4
+        self._workspace.append(4 * size)
+        return Tensor(WORKSPACE_SLOT, (size,), (1,), offset)
+
+    def reserve_packing(self, packing: Packing) -> Tensor:
+        self.packings.append(packing)
+        return Tensor(self._constant_slots.stop + len(self.packings) - 1, (packing.size,), (1,))
+
+    def finish(self) -> Plan:
+        return Plan(tuple(self._steps), carve(self._workspace)[-1])
+
+
+def view_of(tensor: Tensor, *lane_axes: int) -> View:
+    """Along the given axes, strides of 0 and 1 are compiled in. All else is read at run time."""
+    strides: list[int] = [Runtime(stride) for stride in tensor.strides]
+    for axis in lane_axes:
+        stride = int(tensor.strides[axis])
+        if stride in (0, 1) or tensor.shape[axis] == 1:
+            strides[axis] = 1 if tensor.shape[axis] == 1 else stride
+    return View(Runtime(tensor.slot), Runtime(tensor.offset), tuple(strides))
+
+
+def sweep_of(axis: Axis, block: int) -> Sweep:
+    """The window's shape is compiled in, and the sizes around it are not."""
+    first, stop = axis.interior
+    return Sweep(
+        size=Runtime(axis.size),
+        out=Runtime(axis.out),
+        block=Runtime(block),
+        kernel=axis.kernel,
+        stride=axis.stride,
+        dilation=axis.dilation,
+        before=Runtime(axis.before),
+        after=Runtime(axis.after),
+        interior=None if (first, stop) == (0, axis.out) else (Runtime(first), Runtime(stop)),
+    )
+
+
+def even_block(size: int, wanted: float, multiple: int = 1) -> int:
+    """A block near the wanted one that divides a size into nearly equal parts."""
+    parts = max(1, round(size / max(wanted, 1)))
+    return max(1, min(size, math.ceil(size / parts / multiple) * multiple))
+
+
+def box_blocks(sizes: Sequence[int], wanted: float, multiple: int = 1) -> list[int]:
+    """A box of about `wanted` items that is contiguous in row-major order."""
+    blocks: list[int] = []
+    for size in reversed(sizes):
+        is_open = blocks == list(reversed(sizes))[: len(blocks)]
+        blocks.append(even_block(size, wanted, 1 if blocks else multiple) if is_open else 1)
+        wanted /= size
+    return blocks[::-1]
+
+
+def count_blocks(sizes: Sequence[int], blocks: Sequence[int]) -> int:
+    return math.prod(-(-size // block) for size, block in zip(sizes, blocks, strict=True))

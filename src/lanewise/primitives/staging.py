@@ -1,0 +1,75 @@
+"""Copies that bring an awkward array into a layout that a kernel can use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from lanewise.core.layout import Order, dense_strides
+from lanewise.core.tensor import Tensor
+from lanewise.primitives.planner import Destination, Packing, Planner
+from lanewise.primitives.reorder import plan_copy
+
+
+def pack(planner: Planner, size: int, copies: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    """A buffer filled by copies: once if their source is a constant, else on each call."""
+    packing = Packing(size, tuple(copies))
+    if planner.is_constant(copies[0][0]):
+        return planner.reserve_packing(packing)
+    buffer = planner.reserve_workspace(size)
+    plan_packing(planner, packing, buffer)
+    return buffer
+
+
+def plan_packing(planner: Planner, packing: Packing, buffer: Tensor) -> None:
+    for source, place in packing.copies:
+        plan_copy(
+            planner,
+            source,
+            Destination(place._replace(slot=buffer.slot, offset=buffer.offset + place.offset)),
+        )
+
+
+def in_order(planner: Planner, tensor: Tensor, order: Order, expand: Sequence[int] = ()) -> Tensor:
+    """The tensor, dense in an order. Its broadcast axes stay broadcast, but for those to expand."""
+    shape = [
+        size if tensor.strides[a] or a in expand else min(size, 1) for a, size in enumerate(tensor.shape)
+    ]
+    source = tensor.restride(shape, tensor.strides)
+    place = Tensor(0, source.shape, dense_strides(shape, order))
+    if source.broadcast(shape).strides == place.broadcast(shape).strides:
+        return tensor
+    buffer = pack(planner, math.prod(shape), [(source, place)])
+    return buffer.restride(shape, place.strides).broadcast(tensor.shape)
+
+
+@contextmanager
+def usable(
+    planner: Planner, destination: Destination, order: Order, merged: range, lane_axis: int | None
+) -> Iterator[Destination]:
+    """The destination with a range of axes merged, and contiguous along an axis of that merged form."""
+
+    def merge(tensor: Tensor) -> Tensor:
+        return tensor.merge(merged.start, merged.stop)
+
+    def suits(tensor: Tensor, accept: Callable[[int], bool]) -> bool:
+        flat = merge(tensor)
+        return tensor.can_merge(merged.start, merged.stop) and (
+            lane_axis is None or flat.shape[lane_axis] == 1 or accept(flat.strides[lane_axis])
+        )
+
+    result = written = destination.tensor
+    if not suits(result, lambda stride: stride == 1):
+        written = planner.reserve_workspace(result.size).restride(
+            result.shape, dense_strides(result.shape, order)
+        )
+    operands = [
+        operand
+        if suits(operand, lambda stride: stride in (0, 1))
+        else in_order(planner, operand, order, merged if any(operand.strides[a] for a in merged) else ())
+        for operand in destination.operands
+    ]
+    yield destination.with_tensors([written, *operands]).view(merge)
+    if written is not result:
+        plan_copy(planner, written, Destination(result))

@@ -1,0 +1,1 @@
+"""Runs plans: the generated thread pool and call entry."""

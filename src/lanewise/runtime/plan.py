@@ -1,0 +1,39 @@
+"""A plan is a list of steps that runs in one native call.
+
+Its arrays are numbered by slot: the workspace, the result, the inputs, and then the constants.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewise.codegen.kernel import Source
+
+WORKSPACE_SLOT = 0
+RESULT_SLOT = 1
+FIRST_INPUT_SLOT = 2
+MAX_SLOTS = 128
+
+
+@dataclass(frozen=True)
+class Step:
+    source: Source
+    parameters: tuple[int, ...]
+    tasks: int
+    threads: int
+    scratch_bytes: int
+    """What each thread needs for itself."""
+    cycles: float
+    """A rough estimate, on one thread."""
+    description: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    workspace_bytes: int = 0
+    """Memory for what steps hand to each other. It lives for one call."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        return max((step.scratch_bytes for step in self.steps), default=0)
