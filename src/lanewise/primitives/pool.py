@@ -69,6 +69,12 @@ class Pooling(NamedTuple):
             )
             adaptive = any(axis.size % axis.out for axis in axes)
         if not adaptive:
+            for index, axis in enumerate(axes):  # ceil_mode's last window must not see what was cropped
+                x = x.narrow(2 + index, 0, max(0, axis.size + min(axis.after, 0)))
+            axes = tuple(
+                axis._replace(size=size, after=axis.size + axis.after - size)
+                for axis, size in zip(axes, x.shape[2:], strict=True)
+            )
             x, axes = drop_idle_axes(x, axes)
         taps = math.prod(min(axis.kernel, axis.size) for axis in axes)
         if self.kind == "max":
