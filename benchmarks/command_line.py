@@ -10,6 +10,7 @@ from typing import get_args
 import lanewise as lw
 from benchmarks import layer_lists, overheads, side_by_side
 from benchmarks.contest import WrongResultError
+from benchmarks.disturbance import BusyMachineError
 from benchmarks.onednn.library import NotInstalledError
 from benchmarks.report import Report
 from benchmarks.suites import SUITES, Suite
@@ -40,7 +41,7 @@ def main() -> int:
         _run(arguments, report)
     except WrongResultError as error:
         report.failure(report.suite, error)
-    except NotInstalledError as error:
+    except (NotInstalledError, BusyMachineError) as error:
         sys.exit(str(error))
     except ModuleNotFoundError as error:
         sys.exit(f"{error}; run `make peers`")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.disturbance import undisturbed
 from lanewise.cli.timing import time_alternately
 from lanewise.cli.workloads import Workload, relative_error
 
@@ -56,7 +57,10 @@ def race(contestants: Sequence[Contestant], rounds: int) -> list[float]:
     """Seconds per call, in the contestants' order. They must have run once, as `check` makes them."""
     turn = max(_LEAST_TURN_SECONDS, _LEAST_CALLS_IN_TURN * min(map(_time_once, contestants)))
     calls = {str(index): contestant.call for index, contestant in enumerate(contestants)}
-    return list(time_alternately(calls, rounds=rounds, turn_seconds=turn, pause=_PAUSE_SECONDS).values())
+    best = undisturbed(
+        lambda: time_alternately(calls, rounds=rounds, turn_seconds=turn, pause=_PAUSE_SECONDS)
+    )
+    return list(best.values())
 
 
 def _time_once(contestant: Contestant) -> float:

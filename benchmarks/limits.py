@@ -2,13 +2,21 @@
 
 import functools
 
+from benchmarks.disturbance import undisturbed
 from lanewise.api.machine import measure_copy_bandwidth, measure_peak_gflops
 from lanewise.cli.workloads import Workload
 
 _LEAST_FLOPS_A_BYTE = 4  # below this, memory sets the pace and arithmetic does not
 
-_peak_gflops = functools.cache(measure_peak_gflops)
-_copy_bandwidth = functools.cache(measure_copy_bandwidth)
+
+@functools.cache
+def _peak_gflops() -> float:
+    return undisturbed(measure_peak_gflops)
+
+
+@functools.cache
+def _copy_bandwidth(nbytes: int) -> float:
+    return undisturbed(lambda: measure_copy_bandwidth(nbytes))
 
 
 def share_of_limit(workload: Workload, seconds: float) -> tuple[float, str]:

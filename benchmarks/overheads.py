@@ -8,6 +8,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 
+import numpy as np
+
 import lanewise as lw
 from benchmarks.contest import Contestant, check, race
 from benchmarks.report import Report, microseconds
@@ -15,6 +17,24 @@ from lanewise.cli.problem_strings import Options, parse
 from lanewise.cli.workloads import LAYOUTS, Workload
 
 _TINY = {"ip": "mb1ic8oc8", "conv": "mb1ic4oc4_ih4kh3ph1", "pool": "mb1ic4_ih4kh2sh2"}
+# The weights are small, so that packing them hides nothing.
+_NEW_LAYERS = {
+    "Conv 1x1 nhwc": ("conv", "mb1ic64oc256_ih56kh1", "nhwc"),
+    "Conv 1x1 nchw": ("conv", "mb1ic144oc24_ih56kh1", "nchw"),
+    "Conv 3x3 nhwc": ("conv", "mb1ic128oc128_ih28kh3ph1", "nhwc"),
+    "Conv 3x3 nchw": ("conv", "mb1ic64oc64_ih56kh3ph1", "nchw"),
+    "Conv 7x7 stem nhwc": ("conv", "mb1ic3oc64_ih224kh7sh2ph3", "nhwc"),
+    "Conv 7x7 stem nchw": ("conv", "mb1ic3oc64_ih224kh7sh2ph3", "nchw"),
+    "Conv 3-D nhwc": ("conv", "mb1ic32oc32_id14kd3pd1", "nhwc"),
+    "Conv depthwise nhwc": ("conv", "g144mb1ic144oc144_ih56kh3ph1", "nhwc"),
+    "Conv depthwise nchw": ("conv", "g144mb1ic144oc144_ih56kh3ph1", "nchw"),
+    "Linear, 1 row": ("ip", "mb1ic256oc1000", "nchw"),
+    "Linear, 197 rows": ("ip", "mb197ic384oc384", "nchw"),
+    "matmul": ("matmul", "12x197x64:12x64x197", "nchw"),
+    "MaxPool nhwc": ("pool", "mb1ic64_ih112kh3sh2ph1", "nhwc"),
+    "MaxPool nchw": ("pool", "mb1ic64_ih112kh3sh2ph1", "nchw"),
+    "reorder": ("reorder", "1x256x56x56", "nchw"),
+}
 _SCRATCH_PROBLEMS = (
     ("conv", "ic64oc256_ih56kh1"),
     ("conv", "ic64oc64_ih56kh3ph1"),
@@ -53,20 +73,21 @@ def tiny_calls(report: Report, rounds: int) -> None:
 
 
 def compile_and_load(report: Report, rounds: int) -> None:
-    compiling, loading = [], []
-    for _ in range(rounds):
-        with tempfile.TemporaryDirectory() as cache:
-            for runs in (compiling, loading):
-                runs.append(json.loads(_python("-m", "benchmarks.first_calls", LANEWISE_CACHE_DIR=cache)))
-    for name in compiling[0]:
-        compiled, loaded = (min(run[name] for run in runs) for runs in (compiling, loading))
+    def show(name: str, compiling: float, loading: float) -> None:
         report.line(
             "first call",
-            f"{name:22} compiles in {compiled * 1e3:6.1f} ms, loads from disk in {loaded * 1e3:6.2f} ms",
+            f"{name:22} compiles in {compiling * 1e3:6.1f} ms, loads from disk in {loading * 1e3:6.2f} ms",
             layer=name,
-            compile_seconds=compiled,
-            load_seconds=loaded,
+            compile_seconds=compiling,
+            load_seconds=loading,
         )
+
+    openings = []
+    for name, layer in _NEW_LAYERS.items():
+        opening, own = np.min([_first_calls(*layer) for _ in range(rounds)], axis=0).T
+        openings.append(opening)
+        show(name, *own)
+    show("a process's first", *np.median(openings, axis=0))
 
 
 def import_time(report: Report, rounds: int) -> None:
@@ -99,6 +120,13 @@ def _our_calls(workload: Workload) -> list[Contestant]:
         f"{recipe.function}(x, ...)": workload.function_call(),
     }
     return [Contestant.returning_result(name, call) for name, call in calls.items()]
+
+
+def _first_calls(*layer: str) -> list[list[float]]:
+    """With an empty kernel cache, then with it filled. A process each, since layers share kernels."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = "-m", "benchmarks.first_call", *layer
+        return [json.loads(_python(*command, LANEWISE_CACHE_DIR=cache)) for _ in range(2)]
 
 
 def _scratch_bytes(driver: str, text: str, layout: str, batch: int) -> int:

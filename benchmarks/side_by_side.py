@@ -11,6 +11,7 @@ import numpy as np
 
 import lanewise as lw
 from benchmarks.contest import Contestant, Peer, UnsupportedError, WrongResultError, check, race
+from benchmarks.disturbance import BusyMachineError
 from benchmarks.layer_lists import Layer
 from benchmarks.limits import share_of_limit
 from benchmarks.onednn.peer import OneDNN
@@ -56,15 +57,15 @@ def run(suite: Suite, cases: Sequence[Case], report: Report, rounds: int, unalig
             workload = Workload(case.problem, case.layout)
             try:
                 contestants = _checked_contestants(suite, peer, workload, unaligned)
+                ours, *others = race(contestants, rounds)
+                share, limit = share_of_limit(workload, ours)
             except WrongResultError as error:
                 report.failure(case.label, error)
                 continue
-            except UnsupportedError as error:
+            except (UnsupportedError, BusyMachineError) as error:
                 report.line("skip", f"{case.label}  skipped: {error}", problem=case.label, reason=str(error))
                 continue
-            ours, *others = race(contestants, rounds)
             theirs, form = min(zip(others, (contestant.name for contestant in contestants[1:]), strict=True))
-            share, limit = share_of_limit(workload, ours)
             speedups[case] = theirs / ours
             report.line(
                 "layer",
@@ -79,6 +80,10 @@ def run(suite: Suite, cases: Sequence[Case], report: Report, rounds: int, unalig
                 peer_form=form,
             )
     _summarise(speedups, report)
+    if left_out := len(cases) - len(speedups):
+        report.line(
+            "left out", f"{left_out} of {len(cases)} were not timed, and are in no mean", layers=left_out
+        )
 
 
 def _start_peer(suite: Suite) -> Peer:

@@ -89,10 +89,11 @@ class Primitive:
     """A primitive bound to its memories: `run()` is one foreign call with nothing left to convert."""
 
     def __init__(self, descriptor: Handle, memories: dict[int, Memory]) -> None:
-        self.memories = {**memories, _SCRATCHPAD: allocate_argument(descriptor, _SCRATCHPAD)}
-        arguments = (_Argument * len(self.memories))()
-        for index, (role, (layout, buffer)) in enumerate(self.memories.items()):
+        memories = {**memories, _SCRATCHPAD: allocate_argument(descriptor, _SCRATCHPAD)}
+        arguments = (_Argument * len(memories))()
+        for index, (role, (layout, buffer)) in enumerate(memories.items()):
             arguments[index] = role, create("memory_create", layout, engine(), Handle(buffer.ctypes.data))
+        arguments.owners = memories  # oneDNN holds only addresses, so `run` must keep the buffers alive
         primitive = create("primitive_create", descriptor)
         # With OpenMP a call returns when the work is done, so there is no stream to wait for.
         execute = load().dnnl_primitive_execute

@@ -92,7 +92,7 @@ def _contestant(descriptor: Handle, y: np.ndarray, *operands: np.ndarray) -> Con
 
     def result() -> np.ndarray:
         primitive.run()
-        primitive.memories[DESTINATION].copy_to(Memory.over(y))
+        memories[DESTINATION].copy_to(Memory.over(y))
         return y
 
     return Contestant(primitive.implementation, primitive.run, result)
