@@ -1,0 +1,61 @@
+"""Keeps the run apart from the user's settings and cache, and offers the fixtures that test files share."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+pytest.register_assert_rewrite("support")
+
+import lanewise as lw  # noqa: E402
+from lanewise.targets import runnable_targets  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,  # most examples compile a kernel
+    phases=[Phase.explicit, Phase.generate, Phase.shrink],
+    report_multiple_bugs=False,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=300)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # a worker inherits the environment, and so shares the cache
+        return
+    cache, patch = tempfile.TemporaryDirectory(prefix="lanewise-tests-"), pytest.MonkeyPatch()
+    config.add_cleanup(cache.cleanup)
+    config.add_cleanup(patch.undo)
+    for name in [name for name in os.environ if name.startswith("LANEWISE_") or name == "OMP_NUM_THREADS"]:
+        patch.delenv(name)
+    patch.setenv("LANEWISE_CACHE_DIR", cache.name)
+    patch.setenv("OPENBLAS_NUM_THREADS", "1")  # its spinning threads would crowd out the other workers
+
+
+@pytest.fixture(params=[target.name for target in runnable_targets()])
+def target(request):
+    """Runs the test once on each target that can run here."""
+    with lw.target(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def set_threads():
+    """`set_num_threads`, undone after the test."""
+    before = lw.get_num_threads()
+    yield lw.set_num_threads
+    lw.set_num_threads(before)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """The folder that receives every kernel that is compiled from now on, here or in a child process."""
+    folder = tmp_path / "cache"
+    folder.mkdir()
+    monkeypatch.setenv("LANEWISE_CACHE_DIR", str(folder))
+    return folder

@@ -1,0 +1,103 @@
+"""One description of a call to any operator, and its comparison with the reference."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import lanewise as lw
+from lanewise import reference
+from support.arrays import SIDES, Form, assert_gaps_untouched, guarded, normal, positive, small_integers
+
+LAYERS = {"conv": lw.Conv, "linear": lw.Linear, "max_pool": lw.MaxPool, "avg_pool": lw.AvgPool}
+_ERROR_BOUND = 1e-5
+_FEW_OUTPUTS = 64
+
+
+def residual(y, skip):
+    """Written with NumPy's names, so that it serves the reference too."""
+    return np.maximum(y + skip, 0)
+
+
+class Arrays(NamedTuple):
+    inputs: list[np.ndarray]
+    skip: np.ndarray | None
+    out: np.ndarray | None
+
+
+class Call(NamedTuple):
+    function: str
+    inputs: tuple[Form, ...]
+    options: dict[str, Any]
+    as_layer: bool = False
+    skip: Form | None = None
+    """The operand of a `residual` post, if there is one."""
+    out: Form | None = None
+
+    @property
+    def result_shape(self):
+        return self._reference([np.zeros(form.shape, np.float32) for form in self.inputs]).shape
+
+    def arrays(self, values=small_integers, side="end"):
+        *inputs, skip = (
+            form and guarded(form, values(*form.shape, seed=place), side)
+            for place, form in enumerate((*self.inputs, self.skip))
+        )
+        return Arrays(inputs, skip, self.out and guarded(self.out, side=side))
+
+    def run(self, arrays):
+        (x, *constants), skip, out = arrays
+        if not self.as_layer:
+            post = None if skip is None else lambda y: residual(y, skip)
+            return getattr(lw, self.function)(x, *constants, **self.options, post=post, out=out)
+        layer = LAYERS[self.function](*constants, **self.options, post=None if skip is None else residual)
+        return layer(x, out=out) if skip is None else layer(x, skip, out=out)
+
+    def expected(self, arrays):
+        y = self._reference(arrays.inputs)
+        with np.errstate(invalid="ignore"):
+            return y if arrays.skip is None else residual(y, arrays.skip)
+
+    def _reference(self, inputs):
+        if self.function == "reorder":
+            return inputs[0].astype(np.float64)
+        return getattr(reference, self.function)(*inputs, **self.options)
+
+
+def call(function, *inputs, as_layer=False, skip=None, out=None, **options):
+    return Call(function, inputs, options, as_layer, skip, out)
+
+
+def assert_equal(result, expected):
+    """Unlike NumPy's own, this does not broadcast."""
+    assert result.shape == np.shape(expected)
+    np.testing.assert_array_equal(result, expected)
+
+
+def assert_within_bound(result, expected):
+    """NaN and infinities must match, and the error of the rest is measured against the largest of them."""
+    assert result.shape == expected.shape
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(result, expected, rtol=0, atol=_ERROR_BOUND * largest)
+
+
+def check_arrays(call, arrays, exact=True):
+    """Runs a call, and checks its result and that it wrote nothing else. Averages are never exact."""
+    expected, before = call.expected(arrays), [array.tobytes() for array in arrays.inputs]
+    result = call.run(arrays)
+    assert result.dtype == call.inputs[0].dtype
+    (assert_equal if exact and "avg" not in call.function else assert_within_bound)(result, expected)
+    assert [array.tobytes() for array in arrays.inputs] == before
+    if call.out:
+        assert result is arrays.out
+        assert_gaps_untouched(result)
+    return result
+
+
+def check(call):
+    """Checks small integers against either guard page, and then random data."""
+    for side in SIDES:
+        result = check_arrays(call, call.arrays(small_integers, side))
+    # A few outputs may all cancel, and leave nothing to measure the error against.
+    values = normal if math.prod(result.shape) >= _FEW_OUTPUTS else positive
+    check_arrays(call, call.arrays(values), exact=call.function in ("max_pool", "reorder") and not call.skip)
