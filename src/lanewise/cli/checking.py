@@ -1,0 +1,77 @@
+"""Compares every way to compute a problem with the reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from lanewise.cli.problem_strings import Entry
+from lanewise.cli.workloads import Array, Workload, recipe_for, relative_error
+from lanewise.core.problems import ReorderProblem
+
+
+@dataclass
+class Check:
+    entry: Entry
+    errors: dict[str, float] = field(default_factory=dict)  # by the way it was computed, such as "nhwc layer"
+    faults: list[str] = field(default_factory=list)  # misses that an error's size does not explain
+
+    @property
+    def bound(self) -> float:
+        return recipe_for(self.entry.problem).bound
+
+    @property
+    def passed(self) -> bool:
+        return all(error <= self.bound for error in self.errors.values())
+
+    def try_call(self, way: str, call: Callable[[], Array], expected: Array) -> None:
+        try:
+            self.errors[way] = relative_error(call(), expected)
+        except MemoryError:
+            raise
+        except Exception as error:  # one broken problem should not cost the rest of a long list
+            self.errors[way] = math.inf
+            self.faults.append(f"{way}: {type(error).__name__}: {error}")
+
+
+def check(entry: Entry, layouts: Sequence[str | None]) -> Check:
+    """A layout is None for a driver that has no choice of layout."""
+    result, expected = Check(entry), None
+    for layout in layouts:
+        workload = Workload(entry.problem, layout or "nchw")
+        if expected is None:
+            expected = workload.expected()
+        check_function(result, workload, layout, expected)
+        check_prepared(result, workload, layout, expected)
+    return result
+
+
+def check_function(result: Check, workload: Workload, layout: str | None, expected: Array) -> None:
+    def call() -> Array:
+        y = workload.function_call()()
+        if isinstance(workload.problem, ReorderProblem):
+            _require_layout(y, workload)
+        return y
+
+    result.try_call(_way(layout, "function"), call, expected)
+
+
+def check_prepared(result: Check, workload: Workload, layout: str | None, expected: Array) -> None:
+    def call() -> Array:
+        out = workload.new_output()
+        workload.prepared_call(out)()
+        return out
+
+    result.try_call(_way(layout, "layer" if workload.recipe.layer else "out="), call, expected)
+
+
+def _way(layout: str | None, form: str) -> str:
+    return f"{layout} {form}" if layout else form
+
+
+def _require_layout(y: Array, workload: Workload) -> None:
+    """Values alone would pass a reorder that moved nothing."""
+    order = workload.recipe.output.order
+    if not y.transpose(order).flags.c_contiguous:
+        raise ValueError(f"the result has strides {y.strides}, which is not the layout asked for")

@@ -1,0 +1,207 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, get_args
+
+import click
+
+import lanewise as lw
+from lanewise.api import machine
+from lanewise.api.cache import cache_info, clear_cache
+from lanewise.cli import benching, checking, records, resnet50, tables
+from lanewise.cli.problem_strings import DRIVERS, Entry, Options, parse, read_batch
+from lanewise.cli.workloads import LAYOUTS, require_memory
+from lanewise.core.problems import PoolKind
+
+Command = Callable[..., Any]
+
+_CHECKED_POOL_KINDS = ("max", "avg_p", "avg_np")
+_TIMED_LAYOUT = "nhwc"
+
+
+def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_machine_options = _together(
+    click.option("--target", metavar="NAME", help="An instruction set from `lanewise info`."),
+    click.option("--threads", type=click.IntRange(min=1), metavar="N", help="The number of threads."),
+)
+_layout_option = click.option(
+    "--layout", type=click.Choice(LAYOUTS), help="Channels first or last, for conv and pool."
+)
+_explain_option = click.option("--explain", is_flag=True, help="Say how each layer is computed, and why.")
+_problem_options = _together(
+    click.argument("driver", metavar="DRIVER", type=click.Choice(list(DRIVERS))),
+    click.argument("texts", metavar="[PROBLEM]...", nargs=-1),
+    click.option(
+        "--batch", "files", metavar="FILE", multiple=True, help="A file of problems. May be repeated."
+    ),
+    click.option("--mb", type=click.IntRange(min=0), metavar="N", help="Replace each problem's mb."),
+    click.option("--dtype", type=click.Choice(["f32"]), expose_value=False, help="The element type."),
+    click.option(
+        "--alg", type=click.Choice(get_args(PoolKind), case_sensitive=False), help="The kind of pool."
+    ),
+    click.option("--stag", metavar="TAG", help="The layout that a reorder reads.  [default: abx]"),
+    click.option("--dtag", metavar="TAG", help="The layout that a reorder writes.  [default: axb]"),
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(lw.__version__, message="lanewise %(version)s")
+def lanewise() -> None:
+    """Check and time deep-learning primitives on this CPU."""
+
+
+@lanewise.command()
+@_machine_options
+@_json_option
+def info(target: str | None, threads: int | None, as_json: bool) -> None:
+    """Show the CPU, target, threads, measured peak and cache."""
+    with _settings(target, threads) as facts:
+        facts |= {
+            "version": lw.__version__,
+            "peak_gflops": machine.measure_peak_gflops(),
+            "cache": cache_info(),
+        }
+    (records.show if as_json else tables.show_info)(facts)
+
+
+@lanewise.command()
+@click.option("--clear", is_flag=True, help="Remove every compiled kernel.")
+@_json_option
+def cache(clear: bool, as_json: bool) -> None:
+    """Show or clear the compiled kernels on disk."""
+    removed = {"removed": clear_cache()} if clear else {}
+    (records.show if as_json else tables.show_cache)({**cache_info(), **removed})
+
+
+@lanewise.command()
+@_problem_options
+@_layout_option
+@_machine_options
+@_json_option
+def check(
+    driver: str, layout: str | None, target: str | None, threads: int | None, as_json: bool, **source: Any
+) -> int:
+    """Compare results with a float64 reference.
+
+    Covers the function and the layer, both layouts, and max, avg_p and avg_np pooling, unless options
+    narrow it. Exits with 1 on a miss. DRIVER is one of benchdnn's names, such as conv, ip or pool.
+
+    \b
+      lanewise check conv mb1ic64ih56oc64kh3ph1
+      lanewise check pool --batch FILE --mb 1
+    """
+    every_kind = "alg" in DRIVERS[driver].flags and not source["alg"]
+    variants = [{"alg": kind} for kind in _CHECKED_POOL_KINDS] if every_kind else [{}]
+    lists = [_read_entries(driver, **source | variant) for variant in variants]
+    entries = [entry for same_problem in zip(*lists, strict=True) for entry in same_problem]
+    layouts = _layouts(driver, (layout,) if layout else LAYOUTS)
+    with _settings(target, threads) as facts:
+        checks = [checking.check(entry, layouts) for entry in tables.with_progress(entries)]
+    (records.show_checks if as_json else tables.show_checks)(facts, checks)
+    return _exit_status(checks)
+
+
+@lanewise.command()
+@_problem_options
+@_layout_option
+@_machine_options
+@_explain_option
+@_json_option
+def bench(
+    layout: str | None, target: str | None, threads: int | None, explain: bool, as_json: bool, **source: Any
+) -> int:
+    """Check and time problems.
+
+    Times the layer with out=, in nhwc and with max pooling unless options say otherwise. Exits with 1 on
+    a miss. DRIVER is one of benchdnn's names, such as conv, ip or pool.
+
+    \b
+      lanewise bench conv mb1ic64ih56oc64kh3ph1 --layout nchw
+      lanewise bench matmul 128x768:768x3072
+      lanewise bench reorder 1x256x56x56 --stag nchw --dtag nhwc
+    """
+    return _bench(_read_entries(**source), layout, target, threads, explain, as_json)
+
+
+@lanewise.command()
+@_layout_option
+@_machine_options
+@_explain_option
+@_json_option
+def demo(**options: Any) -> int:
+    """Check and time the layers of ResNet-50."""
+    return _bench(resnet50.layers(), **options)
+
+
+def _bench(
+    entries: Sequence[Entry],
+    layout: str | None,
+    target: str | None,
+    threads: int | None,
+    explain: bool,
+    as_json: bool,
+) -> int:
+    with _settings(target, threads) as facts:
+        facts["peak_gflops"] = peak = machine.measure_peak_gflops()
+        benches = [
+            benching.bench(entry, each_layout, peak)
+            for entry in tables.with_progress(entries)
+            for each_layout in _layouts(entry.problem.driver, (layout or _TIMED_LAYOUT,))
+        ]
+    if as_json:
+        records.show_benches(facts, benches)
+    else:
+        tables.show_benches(facts, benches, explain)
+    return _exit_status([bench.check for bench in benches])
+
+
+def _read_entries(driver: str, texts: Sequence[str], files: Sequence[str], **flags: Any) -> list[Entry]:
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    for flag in given:
+        # --mb is let through, so that one command line serves a folder of lists for every driver.
+        if flag != "mb" and flag not in DRIVERS[driver].flags:
+            raise ValueError(f"--{flag} does not apply to {driver}")
+    options = Options(**given)
+    entries = [parse(driver, text, options) for text in texts]
+    for file in files:
+        listed = read_batch(driver, file, options)
+        if not listed:
+            raise ValueError(f"{file} holds no problems")
+        entries += listed
+    if not entries:
+        raise ValueError("there is nothing to run; give a problem string or --batch FILE")
+    for entry in entries:  # now, not an hour into a list
+        require_memory(entry.problem)
+    return entries
+
+
+def _layouts(driver: str, wanted: Sequence[str]) -> Sequence[str | None]:
+    return wanted if "layout" in DRIVERS[driver].flags else (None,)
+
+
+def _exit_status(checks: Sequence[checking.Check]) -> int:
+    return 0 if all(check.passed for check in checks) else 1
+
+
+@contextlib.contextmanager
+def _settings(target: str | None, threads: int | None) -> Iterator[dict[str, Any]]:
+    """Applies the options for a while, and describes the machine under them."""
+    with contextlib.ExitStack() as stack:
+        if target is not None:
+            stack.enter_context(lw.target(target))
+        if threads is not None:
+            stack.callback(lw.set_num_threads, lw.get_num_threads())
+            lw.set_num_threads(threads)
+        yield dict(machine.describe())

@@ -1,0 +1,64 @@
+"""Results as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from lanewise.cli.benching import Bench, Speed, by_driver, total
+from lanewise.cli.checking import Check
+from lanewise.core.problems import PoolProblem, Problem, ReorderProblem
+
+Record = dict[str, Any]
+
+
+def show(record: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(record, indent=2, allow_nan=False, default=str))
+
+
+def show_checks(machine: Mapping[str, Any], checks: Sequence[Check]) -> None:
+    results = [_check(check) for check in checks]
+    show({"machine": machine, "passed": all(check.passed for check in checks), "results": results})
+
+
+def show_benches(machine: Mapping[str, Any], benches: Sequence[Bench]) -> None:
+    results = [
+        {**_check(bench.check), "layout": bench.layout, **_speed(bench.speed), "explain": bench.explanation}
+        for bench in benches
+    ]
+    totals = {driver: _speed(total(group)) for driver, group in by_driver(benches).items()}
+    passed = all(bench.check.passed for bench in benches)
+    show({"machine": machine, "passed": passed, "results": results, "totals": totals})
+
+
+def flags_of(problem: Problem) -> dict[str, str]:
+    """What a problem's string leaves out."""
+    if isinstance(problem, PoolProblem):
+        return {"alg": problem.kind}
+    if isinstance(problem, ReorderProblem):
+        return {"stag": problem.source, "dtag": problem.destination}
+    return {}
+
+
+def _check(check: Check) -> Record:
+    problem = check.entry.problem
+    return {
+        "driver": problem.driver,
+        "problem": str(problem),
+        **flags_of(problem),
+        "name": check.entry.name,
+        "repeats": check.entry.repeats,
+        "passed": check.passed,
+        "bound": check.bound,
+        # JSON has no infinity.
+        "errors": {way: error if math.isfinite(error) else None for way, error in check.errors.items()},
+        "faults": check.faults,
+    }
+
+
+def _speed(speed: Speed | None) -> Record:
+    return speed._asdict() if speed else dict.fromkeys(Speed._fields)

@@ -1,0 +1,165 @@
+"""Results for people to read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from lanewise.cli.benching import Bench, Speed, by_driver, total
+from lanewise.cli.checking import Check
+from lanewise.cli.problem_strings import Entry, abbreviate
+from lanewise.cli.records import flags_of
+
+Item = TypeVar("Item")
+
+_LIMIT_HEADINGS = {"GFLOP/s": "of peak", "GB/s": "of copy"}
+
+
+def with_progress(items: Sequence[Item]) -> Iterator[Item]:
+    console = _console(stderr=True)
+    if len(items) < 2 or not console.is_interactive:
+        yield from items
+        return
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    # A refresh thread would take a core from the code being timed.
+    with Progress(*columns, console=console, transient=True, auto_refresh=False) as progress:
+        task = progress.add_task("", total=len(items))
+        for item in items:
+            progress.refresh()
+            yield item
+            progress.advance(task)
+
+
+def show_info(info: Mapping[str, Any]) -> None:
+    _show_facts(
+        {
+            "lanewise": f"{info['version']}, with LLVM {info['llvm']}",
+            "CPU": str(info["cpu"]),
+            "Target": f"{info['target']}: {info['registers']} registers of {info['lanes']} f32 lanes",
+            "Can run": ", ".join(info["targets"]),
+            "Threads": str(info["threads"]),
+            "Peak": f"{info['peak_gflops']:,.0f} GFLOP/s in f32, measured now",
+            **_cache_facts(info["cache"]),
+        }
+    )
+
+
+def show_cache(cache: Mapping[str, Any]) -> None:
+    removed = {"Removed": _count(cache["removed"], "kernel")} if "removed" in cache else {}
+    _show_facts({**removed, **_cache_facts(cache)})
+
+
+def show_checks(machine: Mapping[str, Any], checks: Sequence[Check]) -> None:
+    ways = list(checks[0].errors)
+    table = _table(checks[0].entry.problem.driver, *(way.replace(" ", "\n") for way in ways), "result")
+    for check in checks:
+        verdict = Text("ok", "green") if check.passed else Text("MISS", "bold red")
+        table.add_row(_label(check.entry), *(_error(check.errors[way], check.bound) for way in ways), verdict)
+    _print(_setting(machine), "")
+    _console().print(table)
+    _print("", "Each figure is the largest error over the largest exact output.")
+    _show_verdict(checks)
+
+
+def show_benches(machine: Mapping[str, Any], benches: Sequence[Bench], explain: bool) -> None:
+    _print(_setting(machine), "")
+    for driver, group in by_driver(benches).items():
+        _console().print(_bench_table(driver, group))
+        _print("")
+    for bench in benches:
+        if explain and bench.explanation:
+            _print(_label(bench.check.entry), bench.explanation, "")
+    _show_verdict([bench.check for bench in benches])
+
+
+def _bench_table(driver: str, benches: Sequence[Bench]) -> Table:
+    units = [bench.speed.unit for bench in benches if bench.speed]
+    speed_headings = (units[0], _LIMIT_HEADINGS[units[0]]) if units else ("", "")
+    title = f"{driver}, {benches[0].layout}" if benches[0].layout else driver
+    table = _table(title, "count", "error", "time", *speed_headings)
+    for bench in benches:
+        check = bench.check
+        error = _error(max(check.errors.values()), check.bound)
+        table.add_row(_label(check.entry), str(check.entry.repeats), error, *_speed_cells(bench.speed))
+    count = sum(bench.check.entry.repeats for bench in benches)
+    if count > 1 and (overall := total(benches)):
+        table.add_section()
+        table.add_row("total", str(count), "", *_speed_cells(overall), style="bold")
+    return table
+
+
+def _speed_cells(speed: Speed | None) -> tuple[str | Text, ...]:
+    if speed is None:
+        return (Text("MISS", "bold red"),)
+    return _duration(speed.seconds), f"{speed.rate:,.1f}", f"{speed.share:.0%}"
+
+
+def _show_verdict(checks: Sequence[Check]) -> None:
+    for check in checks:
+        _print(*(f"{_label(check.entry)}, {fault}" for fault in check.faults))
+    passed = sum(check.passed for check in checks)
+    _print(f"Matching the reference: {passed} of {len(checks)}.")
+
+
+def _show_facts(facts: Mapping[str, str]) -> None:
+    grid = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for fact in facts.items():
+        grid.add_row(*fact)
+    _console().print(grid)
+
+
+def _cache_facts(cache: Mapping[str, Any]) -> dict[str, str]:
+    used = f"{cache['bytes'] / 2**20:,.1f} of {cache['limit'] / 2**20:,.0f} MiB"
+    return {"Cache": str(cache["directory"]), "Cached": f"{_count(cache['entries'], 'kernel')}, {used}"}
+
+
+def _setting(machine: Mapping[str, Any]) -> str:
+    peak = f", peak {machine['peak_gflops']:,.0f} GFLOP/s" if "peak_gflops" in machine else ""
+    return f"{machine['cpu']}: {machine['target']}, {_count(machine['threads'], 'thread')}{peak}"
+
+
+def _table(title: str, *headings: str) -> Table:
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in headings)
+    return Table(
+        Column(title, overflow="fold"),
+        *figures,
+        box=box.HORIZONTALS,
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+
+
+def _label(entry: Entry) -> str:
+    flags = " to ".join(flags_of(entry.problem).values())
+    return " ".join(filter(None, (entry.name, abbreviate(entry.problem), flags)))
+
+
+def _error(error: float, bound: float) -> Text:
+    return Text(f"{error:.1e}" if error else "0", "" if error <= bound else "bold red")
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    value = seconds * scale
+    return f"{value:.{2 if value < 10 else 1}f} {unit}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _print(*lines: str) -> None:
+    for line in lines:
+        _console().print(line, soft_wrap=True)
+
+
+def _console(stderr: bool = False) -> Console:
+    # Names and paths come from the user, so nothing in them is markup.
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

@@ -1,0 +1,185 @@
+"""The commands, run as a user would."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.api import machine
+from lanewise.cli import benching, main, resnet50
+
+CONV = "mb1ic3oc5ih6kh3ph1"
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def run_json(run):
+    def run_json(*arguments, status=0):
+        got, out, _ = run(*arguments, "--json")
+        assert got == status, out
+        return json.loads(out)
+
+    return run_json
+
+
+@pytest.fixture
+def steady_machine(monkeypatch):
+    """Every call takes a microsecond, against limits of 100 GFLOP/s and 10 GB/s."""
+    monkeypatch.setattr(machine, "measure_peak_gflops", lambda: 100.0)
+    monkeypatch.setattr(machine, "measure_copy_bandwidth", lambda nbytes: 10.0)
+    monkeypatch.setattr(benching, "time_alternately", lambda contestants: dict.fromkeys(contestants, 1e-6))
+
+
+def test_info(run, run_json, steady_machine):
+    threads = lw.get_num_threads()
+    info = run_json("info", "--threads", 1)
+    assert (info["threads"], info["peak_gflops"], lw.get_num_threads()) == (1, 100, threads)
+    oldest = info["targets"][-1]
+    assert f"{oldest}: " in run("info", "--target", oldest)[1]
+
+
+def test_cache_fills_and_clears(tmp_path):
+    def lanewise(*arguments):
+        environment = {**os.environ, "LANEWISE_CACHE_DIR": str(tmp_path)}
+        return subprocess.check_output(
+            [sys.executable, "-m", "lanewise", *arguments], env=environment, text=True
+        )
+
+    lanewise("check", "ip", "ic3oc4")
+    cleared = json.loads(lanewise("cache", "--clear", "--json"))
+    assert cleared["removed"] > 0 and cleared["entries"] == 0
+    assert "0 kernels" in lanewise("cache")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ways"),
+    [
+        (("conv", CONV), ["nchw function", "nchw layer", "nhwc function", "nhwc layer"]),
+        (("conv", CONV, "--layout", "nhwc", "--dtype", "f32"), ["nhwc function", "nhwc layer"]),
+        (("ip", "ic3oc4"), ["function", "layer"]),
+        (("matmul", "2x3x4:1x4x5"), ["function", "out="]),
+        (("pool", "ic3iw7ow3", "--alg", "adaptive", "--layout", "nchw"), ["nchw function", "nchw out="]),
+        (("reorder", "2x3x4x5", "--stag", "nhwc", "--dtag", "nchw"), ["function", "out="]),
+    ],
+)
+def test_check_covers_each_way(run_json, arguments, ways):
+    (result,) = run_json("check", *arguments)["results"]
+    assert list(result["errors"]) == ways
+
+
+def test_check_covers_each_kind_of_pool(run_json):
+    results = run_json("check", "pool", "mb9ic3iw7kw3pw1", "--mb", 1)["results"]
+    assert [(result["alg"], result["bound"]) for result in results] == [
+        ("max", 0),
+        ("avg_p", 1e-5),
+        ("avg_np", 1e-5),
+    ]
+    assert results[0]["problem"].startswith("mb1ic3")
+
+
+def test_a_wrong_result_is_a_miss_and_is_not_timed(run, run_json, monkeypatch, steady_machine):
+    monkeypatch.setattr(lw, "matmul", lambda a, b, out: np.matmul(a, b * 1.001, out=out))
+    status, out, _ = run("check", "matmul", "2x3:3x4")
+    assert status == 1 and "MISS" in out and "1.0e-03" in out
+    assert "MISS" in run("bench", "matmul", "2x3:3x4")[1]
+    assert run_json("bench", "matmul", "2x3:3x4", status=1)["results"][0]["seconds"] is None
+
+
+def test_a_reorder_that_moves_nothing_is_a_miss(run_json, monkeypatch):
+    monkeypatch.setattr(lw, "reorder", lambda x, layout, out: x)
+    (result,) = run_json("check", "reorder", "2x3x4", status=1)["results"]
+    assert result["errors"] == {"function": None, "out=": None}
+    assert "not the layout asked for" in result["faults"][0]
+
+
+def test_bench_weights_its_total(run_json, tmp_path, steady_machine):
+    path = tmp_path / "shapes"
+    path.write_text('mb10ic10oc50n"thrice*3"\nmb10ic10oc10\n')
+    report = run_json("bench", "ip", "--batch", path)
+    assert [result["rate"] for result in report["results"]] == pytest.approx([10, 2])
+    assert report["totals"]["ip"] == pytest.approx(
+        {"seconds": 4e-6, "unit": "GFLOP/s", "rate": 8, "share": 0.08}
+    )
+
+
+def test_bench_counts_bytes_read_and_written(run_json, steady_machine):
+    (result,) = run_json("bench", "reorder", "5x10x10")["results"]
+    assert (result["unit"], result["rate"], result["share"]) == ("GB/s", pytest.approx(4), pytest.approx(0.4))
+
+
+@pytest.mark.parametrize("command", [("check",), ("bench", "--explain")])
+def test_tables_fit_and_show_names_as_typed(run, command, steady_machine):
+    status, out, err = run(*command, "conv", f"{CONV}n[/red]:cat:*2")
+    assert (status, err) == (0, "")
+    (row, *_) = (line for line in out.splitlines() if "[/red]:cat:" in line)
+    assert len(row) <= 80 and "…" not in out
+
+
+def test_bench_replays_verbose_lines(run_json, steady_machine):
+    program = """
+import lanewise as lw, numpy as np
+x = np.ones((1, 4, 7, 7), np.float32)
+lw.conv(x, np.ones((4, 2, 3, 3), np.float32), groups=2, padding="same", stride=2)
+lw.avg_pool(x, 2, ceil_mode=True, count_include_pad=False)
+lw.adaptive_avg_pool(x, 3)
+lw.matmul(x, x[0, 0, 0])
+lw.reorder(x, layout="nhwc")
+"""
+    environment = {**os.environ, "LANEWISE_VERBOSE": "1"}
+    log = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    commands = [shlex.split(line, comments=True) for line in log.stderr.splitlines()]
+    assert len(commands) == 5
+    for _, command, driver, problem, *flags in commands:
+        assert run_json(command, driver, problem, *flags)["results"][0]["problem"] == problem
+
+
+def test_demo(run, monkeypatch, steady_machine):
+    last_layers = resnet50.layers()[-4:]
+    monkeypatch.setattr(resnet50, "layers", lambda: last_layers)
+    status, out, _ = run("demo")
+    assert status == 0 and "of peak" in out and "of copy" in out and "4 of 4" in out
+
+
+def test_the_demo_network_is_resnet_50():
+    convolutions = [entry for entry in resnet50.layers() if entry.problem.driver == "conv"]
+    assert (len(convolutions), sum(entry.repeats for entry in convolutions)) == (23, 53)
+    multiply_adds = sum(entry.problem.multiply_adds * entry.repeats for entry in convolutions)
+    assert multiply_adds == pytest.approx(4.09e9, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("check",), "Missing argument"),
+        (("check", "gemm", "1x1:1x1"), "'gemm' is not one of"),
+        (("check", "conv"), "nothing to run"),
+        (("check", "conv", "ic3"), "oc is missing"),
+        (("check", "conv", "--batch", "no[/such]file"), "no[/such]file: No such file"),
+        (("check", "conv", "--batch", os.devnull), "holds no problems"),
+        (("check", "conv", CONV, "--stag", "nhwc"), "--stag does not apply to conv"),
+        (("check", "reorder", "2x3", "--dtag", "nhwc"), "has 4 axes"),
+        (("bench", "conv", "mb99999ic99999oc99999ih99999kh1"), "GiB of memory"),
+        (("bench", "conv", CONV, "--target", "z80"), "z80"),
+        (("bench", "conv", CONV, "--threads", 0), "--threads"),
+        (("bench", "conv", CONV, "--dtype", "f64"), "f32"),
+    ],
+)
+def test_an_error_is_one_line(run, arguments, cause):
+    status, out, err = run(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
