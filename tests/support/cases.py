@@ -37,6 +37,7 @@ _CONVOLUTIONS = {
     "transposed result": conv(dense(2, 19, 13, 14), 37, 3, 3, padding=1, skip=dense(2, 37, 13, 14)),
     "deep": conv(channels_last(1, 300, 6, 7), 37, 3, 3, padding=1, as_layer=True),
     "deep with a transposed result": conv(dense(1, 300, 6, 7), 37, 3, 3, padding=2, dilation=2),
+    "window too wide to stay in cache": conv(dense(1, 16, 33_400), 19, 2, dilation=33_000),
     "first layer": conv(channels_last(1, 3, 37, 38), 64, 7, 7, stride=2, padding=3, as_layer=True),
     "1x1 channels first": conv(dense(2, 37, 15, 17), 21, 1, 1, as_layer=True, skip=dense(2, 21, 15, 17)),
     "1x1 channels last": conv(channels_last(2, 37, 15, 17), 70, 1, 1, stride=2, as_layer=True),

@@ -1,0 +1,122 @@
+"""Every kernel form compiles to sound vector code for every target, whether or not this CPU can run it."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from typing import get_args
+
+import pytest
+from support import assembly
+from support.cases import CASES
+from support.plans import plan_of
+
+from lanewise import kernels
+from lanewise.codegen.compiler import compile_assembly
+from lanewise.codegen.function import Module
+from lanewise.codegen.kernel import Source
+from lanewise.codegen.types import F32
+from lanewise.kernels.contract import Contraction, Feed
+from lanewise.kernels.map import Mapping
+from lanewise.kernels.window import Windows
+from lanewise.primitives.peak import plan_peak
+from lanewise.primitives.planner import Planner
+from lanewise.targets import TARGETS
+
+on_every_target = pytest.mark.parametrize("machine", TARGETS.values(), ids=TARGETS)
+
+
+@functools.cache
+def lines_of(source):
+    return assembly.lines_of(compile_assembly(source.trace()))
+
+
+def peak_source(machine):
+    planner = Planner(machine, threads=1)
+    plan_peak(planner)
+    return planner.finish().steps[0].source
+
+
+def hot_loops(source):
+    """A contraction's other innermost loops only pack or drain, once for many multiply-adds."""
+    work = assembly.VECTOR_MULTIPLY if isinstance(source.spec, Contraction) else assembly.VECTOR_ARITHMETIC
+    return [loop for loop in assembly.innermost_loops(lines_of(source)) if assembly.matching(work, loop)]
+
+
+def spills(source):
+    return [line for loop in hot_loops(source) for line in assembly.matching(assembly.VECTOR_SPILL, loop)]
+
+
+def assert_sound(source):
+    assert not assembly.matching(assembly.OUTSIDE_REFERENCE, lines_of(source))
+    assert assembly.matching(assembly.VECTOR_INSTRUCTION, lines_of(source))
+    if not isinstance(source.spec, Mapping):
+        assert hot_loops(source), "no innermost loop holds vector arithmetic"
+        assert not spills(source), f"{source.generator.__name__} spills in its inner loop"
+
+
+@on_every_target
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_are_vector_code_without_calls_or_spills(name, machine):
+    for step in plan_of(CASES[name], machine).steps:
+        assert_sound(step.source)
+
+
+@on_every_target
+def test_the_peak_loop_stays_in_registers(machine):
+    assert_sound(peak_source(machine))
+
+
+@on_every_target
+def test_a_spill_would_be_noticed(machine):
+    source = peak_source(machine)
+    assert spills(Source(source.generator, source.spec._replace(chains=2 * machine.registers), machine))
+
+
+@on_every_target
+def test_a_call_would_be_noticed(machine):
+    module = Module(machine)
+    k = module.function("exponential", [F32], F32)
+    k.leave(k.intrinsic("exp", k.parameters[0]))
+    assert assembly.matching(assembly.OUTSIDE_REFERENCE, assembly.lines_of(compile_assembly(module)))
+
+
+def sources_of_all_cases(machine):
+    return [step.source for case in CASES.values() for step in plan_of(case, machine).steps]
+
+
+@on_every_target
+def test_the_cases_reach_every_generator(machine):
+    modules = [
+        importlib.import_module(f"{kernels.__name__}.{m.name}")
+        for m in pkgutil.iter_modules(kernels.__path__)
+    ]
+    generators = {
+        function
+        for module in modules
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if not name.startswith("_") and list(inspect.signature(function).parameters) == ["k", "spec"]
+    }
+    assert {
+        source.generator for source in (*sources_of_all_cases(machine), peak_source(machine))
+    } == generators
+
+
+def test_the_cases_reach_every_form():
+    sources = [source for machine in TARGETS.values() for source in sources_of_all_cases(machine)]
+    contractions = [source.spec for source in sources if isinstance(source.spec, Contraction)]
+    windows = [source for source in sources if isinstance(source.spec, Windows)]
+    assert {spec.feed for spec in contractions} == set(get_args(Feed))
+    assert {spec.dot and spec.dot[0].wide for spec in contractions} == {None, False, True}
+    assert {s.generator for s in windows if s.spec.fold.wide} == {s.generator for s in windows}
+    for specs in (contractions, [source.spec for source in windows]):
+        for field in specs[0]._fields:
+            values = [getattr(spec, field) for spec in specs]
+            if all(isinstance(value, bool) for value in values):
+                assert set(values) == {False, True}, field
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_cases_have_work_for_several_threads(name):
+    steps = [step for machine in TARGETS.values() for step in plan_of(CASES[name], machine, threads=7).steps]
+    assert max(step.threads for step in steps) > 1
