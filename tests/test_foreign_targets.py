@@ -16,7 +16,7 @@ from lanewise.codegen.compiler import compile_assembly
 from lanewise.codegen.function import Module
 from lanewise.codegen.kernel import Source
 from lanewise.codegen.types import F32
-from lanewise.kernels.contract import Contraction, Feed
+from lanewise.kernels.contraction import Contraction, Feed
 from lanewise.kernels.map import Mapping
 from lanewise.kernels.window import Windows
 from lanewise.primitives.peak import plan_peak
@@ -48,16 +48,17 @@ def spills(source):
 
 
 def assert_sound(source):
-    assert not assembly.matching(assembly.OUTSIDE_REFERENCE, lines_of(source))
+    assert not assembly.outside_references(lines_of(source))
     assert assembly.matching(assembly.VECTOR_INSTRUCTION, lines_of(source))
     if not isinstance(source.spec, Mapping):
         assert hot_loops(source), "no innermost loop holds vector arithmetic"
+        assert not any(assembly.matching(assembly.CALL_OR_SYMBOL, loop) for loop in hot_loops(source))
         assert not spills(source), f"{source.generator.__name__} spills in its inner loop"
 
 
 @on_every_target
 @pytest.mark.parametrize("name", CASES)
-def test_kernels_are_vector_code_without_calls_or_spills(name, machine):
+def test_kernels_are_vector_code_without_outside_calls_or_spills(name, machine):
     for step in plan_of(CASES[name], machine).steps:
         assert_sound(step.source)
 
@@ -78,7 +79,7 @@ def test_a_call_would_be_noticed(machine):
     module = Module(machine)
     k = module.function("exponential", [F32], F32)
     k.leave(k.intrinsic("exp", k.parameters[0]))
-    assert assembly.matching(assembly.OUTSIDE_REFERENCE, assembly.lines_of(compile_assembly(module)))
+    assert assembly.outside_references(assembly.lines_of(compile_assembly(module)))
 
 
 def sources_of_all_cases(machine):
@@ -104,16 +105,19 @@ def test_the_cases_reach_every_generator(machine):
 
 def test_the_cases_reach_every_form():
     sources = [source for machine in TARGETS.values() for source in sources_of_all_cases(machine)]
-    contractions = [source.spec for source in sources if isinstance(source.spec, Contraction)]
-    windows = [source for source in sources if isinstance(source.spec, Windows)]
+    contractions, windows = (
+        [source.spec for source in sources if isinstance(source.spec, kind)]
+        for kind in (Contraction, Windows)
+    )
     assert {spec.feed for spec in contractions} == set(get_args(Feed))
-    assert {spec.dot and spec.dot[0].wide for spec in contractions} == {None, False, True}
-    assert {s.generator for s in windows if s.spec.fold.wide} == {s.generator for s in windows}
-    for specs in (contractions, [source.spec for source in windows]):
+    assert {spec.dot is None for spec in contractions} == {False, True}
+    summing = {source.generator for source in sources if not isinstance(source.spec, Mapping)}
+    assert {source.generator for source in sources if "wide=True" in str(source)} == summing
+    for specs in (contractions, windows):
         for field in specs[0]._fields:
             values = [getattr(spec, field) for spec in specs]
             if all(isinstance(value, bool) for value in values):
-                assert set(values) == {False, True}, field
+                assert set(values) == {False, True}, f"no case changes {field}; add one"
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -8,7 +8,7 @@ def _any_of(*patterns):
     return re.compile("|".join(patterns))
 
 
-OUTSIDE_REFERENCE = _any_of(
+CALL_OR_SYMBOL = _any_of(
     r"^callq?\s|@PLT|@GOT",
     r"^blr?\s|^b\s+[^.\s]|:got:",
     r"^(call|tail|jalr?)\s|%got_pcrel_hi",
@@ -35,6 +35,7 @@ VECTOR_SPILL = _any_of(
     r"^v[ls]\d+r.*(Spill|Reload)",
 )
 
+_LABEL = re.compile(r"^[\w.]+:")
 _BLOCK = re.compile(r"^(?:\.L(BB\d+_\d+):|(?:#|//) %bb\.\d+:)")
 _MEMBER = re.compile(r"in Loop: Header=(BB\d+_\d+)")
 
@@ -45,6 +46,12 @@ def matching(pattern, lines):
 
 def lines_of(assembly):
     return [line.strip() for line in assembly.splitlines()]
+
+
+def outside_references(lines):
+    """Calls and addresses of anything that the assembly does not itself define."""
+    defined = {line.partition(":")[0] for line in matching(_LABEL, lines)}
+    return [line for line in matching(CALL_OR_SYMBOL, lines) if line.split()[1] not in defined]
 
 
 def innermost_loops(lines):

@@ -79,8 +79,8 @@ _PRODUCTS = {
     "in place": call("matmul", dense(5, 7, 45), dense(5, 45, 192)),
     "in place with a tail": call("matmul", dense(9, 7, 45), dense(9, 45, 83)),
     "copied": call("matmul", column_major(75, 130), dense(130, 150)),
-    "depth outside": call("matmul", dense(2, 300), dense(300, 640)),
-    "depth outside, copied": call("matmul", dense(30, 300), dense(300, 531)),
+    "depth outside": call("matmul", dense(2, 1030), dense(1030, 1088)),
+    "depth outside, several tiles": call("matmul", dense(13, 1030), dense(1030, 1043)),
     "broadcast batch": call("matmul", dense(3, 1, 20, 33), dense(4, 33, 50), skip=dense(20, 1)),
     "staged factor and result": call(
         "matmul", dense(70, 90), dense(90, 110, steps=(2, -1)), out=column_major(70, 110)
