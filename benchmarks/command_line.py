@@ -51,10 +51,7 @@ def main() -> int:
 def _run_each_in_its_own_process(names: list[str]) -> int:
     """oneDNN's instruction set is fixed for the life of a process."""
     rest = [word for word in sys.argv[1:] if word not in names]
-    commands = [
-        [sys.executable, "-m", "benchmarks", name, *rest]
-        for name in (_SUMMARIES if "all" in names else names)
-    ]
+    commands = [[sys.executable, "-m", "benchmarks", name, *rest] for name in (_SUMMARIES if "all" in names else names)]
     return max(abs(subprocess.call(command)) for command in commands)
 
 
@@ -123,9 +120,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--unaligned", action="store_true", help="put our arrays 16 bytes off a cache line, as NumPy does")
     add("--json", action="store_true", help="print one JSON object a line")
 
-    add = parser.add_argument_group(
-        "benchdnn's options, for problems given as strings or in a file"
-    ).add_argument
+    add = parser.add_argument_group("benchdnn's options, for problems given as strings or in a file").add_argument
     add("--mb", type=_positive, help="replace the batch size")
     add("--alg", choices=get_args(PoolKind), help="the kind of pooling (default: %(default)s)")
     add("--stag", help="a reorder's source layout (default: %(default)s)")

@@ -57,9 +57,7 @@ def race(contestants: Sequence[Contestant], rounds: int) -> list[float]:
     """Seconds per call, in the contestants' order. They must have run once, as `check` makes them."""
     turn = max(_LEAST_TURN_SECONDS, _LEAST_CALLS_IN_TURN * min(map(_time_once, contestants)))
     calls = {str(index): contestant.call for index, contestant in enumerate(contestants)}
-    best = undisturbed(
-        lambda: time_alternately(calls, rounds=rounds, turn_seconds=turn, pause=_PAUSE_SECONDS)
-    )
+    best = undisturbed(lambda: time_alternately(calls, rounds=rounds, turn_seconds=turn, pause=_PAUSE_SECONDS))
     return list(best.values())
 
 

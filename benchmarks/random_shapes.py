@@ -17,9 +17,7 @@ _LEAST_MULTIPLY_ADDS = 5e5
 
 def draw(driver: str) -> list[Table]:
     random = Random(driver)
-    return [
-        _draw_plausible(driver, drawer, random) for drawer, count in _DRAWERS[driver] for _ in range(count)
-    ]
+    return [_draw_plausible(driver, drawer, random) for drawer, count in _DRAWERS[driver] for _ in range(count)]
 
 
 def _draw_plausible(driver: str, drawer: Drawer, random: Random) -> Table:

@@ -13,9 +13,7 @@ class Report:
     failed: bool = False
 
     def line(self, kind: str, text: str, **figures: object) -> None:
-        print(
-            json.dumps({"suite": self.suite, "kind": kind, **figures}) if self.as_json else text, flush=True
-        )
+        print(json.dumps({"suite": self.suite, "kind": kind, **figures}) if self.as_json else text, flush=True)
 
     def heading(self, peer: str) -> None:
         machine = dict(describe())

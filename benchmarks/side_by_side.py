@@ -81,9 +81,7 @@ def run(suite: Suite, cases: Sequence[Case], report: Report, rounds: int, unalig
             )
     _summarise(speedups, report)
     if left_out := len(cases) - len(speedups):
-        report.line(
-            "left out", f"{left_out} of {len(cases)} were not timed, and are in no mean", layers=left_out
-        )
+        report.line("left out", f"{left_out} of {len(cases)} were not timed, and are in no mean", layers=left_out)
 
 
 def _start_peer(suite: Suite) -> Peer:
@@ -131,8 +129,7 @@ def _summarise(speedups: dict[Case, float], report: Report) -> None:
         mean, worst = geometric_mean(speedups[case] for case in cases), min(cases, key=speedups.get)
         report.line(
             "summary",
-            f"{name}: geometric mean {mean:.2f}x over {len(cases)}; "
-            f"worst {speedups[worst]:.2f}x, {worst.label}",
+            f"{name}: geometric mean {mean:.2f}x over {len(cases)}; worst {speedups[worst]:.2f}x, {worst.label}",
             family=name,
             layers=len(cases),
             geometric_mean=mean,

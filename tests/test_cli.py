@@ -56,9 +56,7 @@ def test_info(run, run_json, steady_machine):
 def test_cache_fills_and_clears(tmp_path):
     def lanewise(*arguments):
         environment = {**os.environ, "LANEWISE_CACHE_DIR": str(tmp_path)}
-        return subprocess.check_output(
-            [sys.executable, "-m", "lanewise", *arguments], env=environment, text=True
-        )
+        return subprocess.check_output([sys.executable, "-m", "lanewise", *arguments], env=environment, text=True)
 
     lanewise("check", "ip", "ic3oc4")
     cleared = json.loads(lanewise("cache", "--clear", "--json"))
@@ -112,9 +110,7 @@ def test_bench_weights_its_total(run_json, tmp_path, steady_machine):
     path.write_text('mb10ic10oc50n"thrice*3"\nmb10ic10oc10\n')
     report = run_json("bench", "ip", "--batch", path)
     assert [result["rate"] for result in report["results"]] == pytest.approx([10, 2])
-    assert report["totals"]["ip"] == pytest.approx(
-        {"seconds": 4e-6, "unit": "GFLOP/s", "rate": 8, "share": 0.08}
-    )
+    assert report["totals"]["ip"] == pytest.approx({"seconds": 4e-6, "unit": "GFLOP/s", "rate": 8, "share": 0.08})
 
 
 def test_bench_counts_bytes_read_and_written(run_json, steady_machine):

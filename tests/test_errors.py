@@ -167,9 +167,7 @@ def test_a_wrong_post(name):
 @pytest.mark.parametrize("name", BAD_OUTS)
 @pytest.mark.parametrize("function", ["conv", "matmul", "max_pool", "reorder", "relu", "layer"])
 def test_a_wrong_out(function, name):
-    good = (
-        functools.partial(lw.Linear(ones(5, 4)), ones(3, 4)) if function == "layer" else good_call(function)
-    )
+    good = functools.partial(lw.Linear(ones(5, 4)), ones(3, 4)) if function == "layer" else good_call(function)
     make, error = BAD_OUTS[name]
     assert_refused(good, error, "out", out=make(good()))
 

@@ -88,26 +88,20 @@ def sources_of_all_cases(machine):
 
 @on_every_target
 def test_the_cases_reach_every_generator(machine):
-    modules = [
-        importlib.import_module(f"{kernels.__name__}.{m.name}")
-        for m in pkgutil.iter_modules(kernels.__path__)
-    ]
+    modules = [importlib.import_module(f"{kernels.__name__}.{m.name}") for m in pkgutil.iter_modules(kernels.__path__)]
     generators = {
         function
         for module in modules
         for name, function in inspect.getmembers(module, inspect.isfunction)
         if not name.startswith("_") and list(inspect.signature(function).parameters) == ["k", "spec"]
     }
-    assert {
-        source.generator for source in (*sources_of_all_cases(machine), peak_source(machine))
-    } == generators
+    assert {source.generator for source in (*sources_of_all_cases(machine), peak_source(machine))} == generators
 
 
 def test_the_cases_reach_every_form():
     sources = [source for machine in TARGETS.values() for source in sources_of_all_cases(machine)]
     contractions, windows = (
-        [source.spec for source in sources if isinstance(source.spec, kind)]
-        for kind in (Contraction, Windows)
+        [source.spec for source in sources if isinstance(source.spec, kind)] for kind in (Contraction, Windows)
     )
     assert {spec.feed for spec in contractions} == set(get_args(Feed))
     assert {spec.dot is None for spec in contractions} == {False, True}

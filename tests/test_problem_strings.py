@@ -32,8 +32,7 @@ def matmuls(draw):
 
 
 windows = (
-    st.lists(axes(), min_size=1, max_size=3)
-    | st.builds(lambda axis, n: [axis] * n, axes(), st.integers(2, 3))
+    st.lists(axes(), min_size=1, max_size=3) | st.builds(lambda axis, n: [axis] * n, axes(), st.integers(2, 3))
 ).map(tuple)
 problems = st.one_of(
     convs(),
@@ -124,9 +123,7 @@ def test_errors_name_the_cause(driver, text, cause):
 
 def test_a_file_from_windows(tmp_path):
     path = tmp_path / "shapes"
-    path.write_bytes(
-        '\ufeffic1oc2n"fc #1*3"  \r\n\r\n# it\'s a comment\r\n\tic3oc4 ic5oc6 # two\r\n'.encode()
-    )
+    path.write_bytes('\ufeffic1oc2n"fc #1*3"  \r\n\r\n# it\'s a comment\r\n\tic3oc4 ic5oc6 # two\r\n'.encode())
     assert read_batch("ip", path) == [
         Entry(LinearProblem(2, 1, 2), "fc #1", 3),
         Entry(LinearProblem(2, 3, 4)),

@@ -64,9 +64,7 @@ def test_a_forked_child_starts_workers_of_its_own():
     assert run_python(SHARED_WORK, IN_A_CHILD, script).stdout == "0\n"
 
 
-@pytest.mark.parametrize(
-    "activity", ["check(linear(9, 100 + round, 17))", "work()"], ids=["compiles", "computes"]
-)
+@pytest.mark.parametrize("activity", ["check(linear(9, 100 + round, 17))", "work()"], ids=["compiles", "computes"])
 def test_a_fork_while_another_thread_is_busy(activity, empty_cache):
     script = f"""
         import itertools
@@ -315,9 +313,7 @@ def test_the_environment_sets_defaults_that_the_program_overrides():
         with lw.target("{current().target.name}"), lw.precision("default"):
             print(current().target.name, current().precision, current().threads)
     """
-    finished = run_python(
-        script, LANEWISE_TARGET=OLDEST_TARGET, LANEWISE_PRECISION="strict", LANEWISE_NUM_THREADS="3"
-    )
+    finished = run_python(script, LANEWISE_TARGET=OLDEST_TARGET, LANEWISE_PRECISION="strict", LANEWISE_NUM_THREADS="3")
     assert finished.stdout.splitlines() == [f"{OLDEST_TARGET} strict 3", f"{current().target.name} default 2"]
 
 

@@ -26,9 +26,7 @@ on_every_operator = pytest.mark.parametrize("case", OPERATORS.values(), ids=OPER
 
 
 def unaligned(values):
-    moved = np.ndarray(
-        values.shape, values.dtype, bytearray(values.nbytes + 1), 1, np.empty_like(values).strides
-    )
+    moved = np.ndarray(values.shape, values.dtype, bytearray(values.nbytes + 1), 1, np.empty_like(values).strides)
     moved[...] = values
     return moved
 

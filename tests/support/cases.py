@@ -82,9 +82,7 @@ _PRODUCTS = {
     "depth outside": call("matmul", dense(2, 1030), dense(1030, 1088)),
     "depth outside, several tiles": call("matmul", dense(13, 1030), dense(1030, 1043)),
     "broadcast batch": call("matmul", dense(3, 1, 20, 33), dense(4, 33, 50), skip=dense(20, 1)),
-    "staged factor and result": call(
-        "matmul", dense(70, 90), dense(90, 110, steps=(2, -1)), out=column_major(70, 110)
-    ),
+    "staged factor and result": call("matmul", dense(70, 90), dense(90, 110, steps=(2, -1)), out=column_major(70, 110)),
 }
 
 _POOLS = {

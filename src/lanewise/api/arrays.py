@@ -33,11 +33,7 @@ def as_array(name: str, value: Any) -> Array:
         raise TypeError(f"{name} is {found}; it must be an array of real numbers")
     if type(value) in (list, tuple, float, int, bool):
         return _converted(array, FLOAT32)
-    return (
-        array
-        if array.flags.aligned and array.dtype.isnative
-        else _converted(array, array.dtype.newbyteorder("="))
-    )
+    return array if array.flags.aligned and array.dtype.isnative else _converted(array, array.dtype.newbyteorder("="))
 
 
 def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -71,8 +67,12 @@ def private_copy(array: Array) -> Array:
 
 
 def check_dtype(dtype: Any, expected: np.dtype[Any]) -> None:
-    if dtype is not None and np.dtype(dtype) != expected:
-        raise TypeError(f"dtype is {np.dtype(dtype)}, but the result is {expected}; leave dtype out")
+    try:
+        asked = expected if dtype is None else np.dtype(dtype)
+    except TypeError:
+        raise TypeError(f"dtype is {dtype!r}, which is not a NumPy type; use {expected}") from None
+    if asked != expected:
+        raise TypeError(f"dtype is {asked}, but the result is {expected}; leave dtype out")
 
 
 def form_of(array: Array) -> ArrayForm:

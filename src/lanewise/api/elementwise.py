@@ -19,9 +19,7 @@ from lanewise.primitives.reorder import Reorder
 _COPY = Reorder()
 
 
-def _evaluate(
-    formula: Callable[..., Any], arguments: dict[str, Any], post: Post | None, dtype: Any, out: Any
-) -> Any:
+def _evaluate(formula: Callable[..., Any], arguments: dict[str, Any], post: Post | None, dtype: Any, out: Any) -> Any:
     def whole(*values: Any) -> Any:
         return formula(*values) if post is None else checked_post(post)(formula(*values))
 
@@ -34,8 +32,7 @@ def _evaluate(
     arrays = {
         place: as_array(name, value)
         for place, (name, value) in enumerate(arguments.items())
-        if not (value is None and name in ("min", "max"))
-        and (place == 0 or not isinstance(value, numbers.Real))
+        if not (value is None and name in ("min", "max")) and (place == 0 or not isinstance(value, numbers.Real))
     }
     try:
         shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
@@ -50,9 +47,7 @@ def _evaluate(
     return call_function(_COPY, (source,), None, lambda y: whole(*before, y, *after), dtype, out)
 
 
-def relu(
-    x: Any, *, post: Post | None = None, dtype: DTypeLike | None = None, out: Array | None = None
-) -> Any:
+def relu(x: Any, *, post: Post | None = None, dtype: DTypeLike | None = None, out: Array | None = None) -> Any:
     """`x` where it is positive or NaN, and zero elsewhere."""
     return _evaluate(functools.partial(apply, "relu"), {"x": x}, post, dtype, out)
 
@@ -94,6 +89,4 @@ def where(
     out: Array | None = None,
 ) -> Any:
     """`a` where the condition holds, and `b` elsewhere."""
-    return _evaluate(
-        functools.partial(apply, "where"), {"condition": condition, "a": a, "b": b}, post, dtype, out
-    )
+    return _evaluate(functools.partial(apply, "where"), {"condition": condition, "a": a, "b": b}, post, dtype, out)

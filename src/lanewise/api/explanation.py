@@ -10,6 +10,8 @@ from lanewise.runtime.plan import Step
 
 def _bench_arguments(prepared: Prepared) -> str:
     problem = prepared.outcome.problem
+    if isinstance(problem, ReorderProblem) and not problem.shape:
+        problem = ReorderProblem((1,), "a", "a")
     words = [problem.driver, str(problem)]
     if isinstance(problem, ConvProblem | PoolProblem):
         words += ["--layout", "nhwc" if prepared.outcome.order[-1] == 1 else "nchw"]
@@ -44,7 +46,5 @@ def explanation(prepared: Prepared, settings: Settings) -> str:
         ]
     lines.append(f"scratch: {plan.scratch_bytes} bytes a thread")
     if plan.workspace_bytes:
-        lines.append(
-            f"workspace: {plan.workspace_bytes} bytes a call, to copy arrays whose layout no kernel reads"
-        )
+        lines.append(f"workspace: {plan.workspace_bytes} bytes a call, to copy arrays whose layout no kernel reads")
     return "\n".join(lines)

@@ -68,9 +68,7 @@ class Layer:
         self._plans: dict[Any, tuple[Prepared, NativeCall]] = {}
         self._packed: weakref.WeakValueDictionary[Packing, Array] = weakref.WeakValueDictionary()
 
-    def __call__(
-        self, x: ArrayLike, *operands: ArrayLike, out: Array | None = None, **named: ArrayLike
-    ) -> Array:
+    def __call__(self, x: ArrayLike, *operands: ArrayLike, out: Array | None = None, **named: ArrayLike) -> Array:
         if not named:
             result: Array | None = self._recent(current_scope().settings, out, x, *operands)
             if result is not None:
@@ -93,9 +91,7 @@ class Layer:
         return [as_float32("x", x), *map(as_operand, (*operands, *(named[name] for name in rest)))]
 
     def _prepare(self, chosen: Settings, out: ArrayForm | None, forms: tuple[ArrayForm, ...]) -> Prepared:
-        return prepare(
-            self._recipe, chosen, out, (*forms, *map(form_of, self._constants)), len(self._constants)
-        )
+        return prepare(self._recipe, chosen, out, (*forms, *map(form_of, self._constants)), len(self._constants))
 
     def _find(
         self, chosen: Settings, out: ArrayForm | None, forms: tuple[ArrayForm, ...]
@@ -116,9 +112,7 @@ class Layer:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._recipe, self._parameters, constants = state
-        self._constants = [
-            private_copy(constant) for constant in constants
-        ]  # out-of-band buffers may be shared
+        self._constants = [private_copy(constant) for constant in constants]  # out-of-band buffers may be shared
         self._forget_plans()
 
     def __repr__(self) -> str:

@@ -11,10 +11,11 @@ import numpy as np
 
 from lanewise.api import settings
 from lanewise.api.arrays import form_of
-from lanewise.api.functions import reorder
+from lanewise.api.layers import Layer
 from lanewise.codegen.compiler import LLVM_VERSION
 from lanewise.primitives.peak import plan_peak
 from lanewise.primitives.planner import Planner
+from lanewise.primitives.reorder import Reorder
 from lanewise.runtime.memory import aligned_zeros
 from lanewise.runtime.native import bind
 from lanewise.targets import host_cpu, runnable_targets
@@ -59,4 +60,11 @@ def measure_copy_bandwidth(nbytes: int) -> float:
     """GB/s, counting the bytes read and the bytes written, so at this size's level of the cache."""
     source, result = (aligned_zeros(max(nbytes // 4, 1) * 4).view(np.float32) for _ in range(2))
     source.fill(1)  # untouched pages would all be one page of zeros
-    return 2 * source.nbytes / _best_seconds(lambda: reorder(source, out=result), 0.03) / 1e9
+    repeats = range(1 + 2**22 // source.nbytes)
+    copy = Layer(Reorder(), [], None, None)  # which costs less to call than the function
+
+    def copy_often() -> None:
+        for _ in repeats:
+            copy(source, out=result)
+
+    return 2 * source.nbytes * len(repeats) / _best_seconds(copy_often, 0.03) / 1e9

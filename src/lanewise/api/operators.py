@@ -25,9 +25,7 @@ def convolution(stride: Any, padding: Any, dilation: Any, groups: Any) -> Convol
     )
 
 
-def pooling(
-    kind: PoolKind, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
-) -> Pooling:
+def pooling(kind: PoolKind, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> Pooling:
     return Pooling(
         kind,
         frozen_option("kernel_size", kernel_size),

@@ -47,9 +47,7 @@ def tensor_of(slot: int, form: ArrayForm) -> Tensor:
 
 def check_bias(shape: tuple[int, ...], channels: int) -> None:
     if shape != (channels,):
-        raise ValueError(
-            f"bias has shape {shape}; it must be ({channels},), one value for each output channel"
-        )
+        raise ValueError(f"bias has shape {shape}; it must be ({channels},), one value for each output channel")
 
 
 def prepare(
@@ -61,18 +59,12 @@ def prepare(
     outcome = recipe.operator.check(*arguments)
     shape, dtype = outcome.shape, forms[recipe.arguments[0]].dtype
     if math.prod(max(size, 1) for size in shape) * dtype.itemsize > MAX_ARRAY_BYTES:
-        raise MemoryError(
-            f"the result would have shape {shape}, which is past the limit of {MAX_ARRAY_BYTES} bytes"
-        )
+        raise MemoryError(f"the result would have shape {shape}, which is past the limit of {MAX_ARRAY_BYTES} bytes")
     if recipe.program != IDENTITY and dtype != FLOAT32:
-        raise TypeError(
-            f"x is {dtype}; elementwise arithmetic needs float32, which x.astype(np.float32) gives"
-        )
+        raise TypeError(f"x is {dtype}; elementwise arithmetic needs float32, which x.astype(np.float32) gives")
     if out:
         _check_out(out, shape, dtype)
-    result = out or ArrayForm(
-        dtype, shape, tuple(s * dtype.itemsize for s in dense_strides(shape, outcome.order))
-    )
+    result = out or ArrayForm(dtype, shape, tuple(s * dtype.itemsize for s in dense_strides(shape, outcome.order)))
 
     program, operands = recipe.program, [_broadcast(tensors[index], shape) for index in recipe.operands]
     if recipe.bias is not None:
@@ -99,9 +91,7 @@ def _broadcast(operand: Tensor, shape: tuple[int, ...]) -> Tensor:
             if is_per_channel
             else ""
         )
-        raise ValueError(
-            f"an operand of post has shape {operand.shape}, which does not broadcast to {shape}{hint}"
-        )
+        raise ValueError(f"an operand of post has shape {operand.shape}, which does not broadcast to {shape}{hint}")
     return operand.broadcast(shape)
 
 
@@ -131,9 +121,7 @@ def make_callable(
             source = constants[packing.copies[0][0].slot - FIRST_INPUT_SLOT - len(inputs)]
             buffer = packed[packing] = _make_packing(packing, source, settings)
         buffers.append(buffer)
-    return bind(
-        prepared.plan, prepared.result, inputs, [*constants, *buffers], takes_out=takes_out, settings=settings
-    )
+    return bind(prepared.plan, prepared.result, inputs, [*constants, *buffers], takes_out=takes_out, settings=settings)
 
 
 def _make_packing(packing: Packing, source: Array, settings: Settings) -> Array:

@@ -48,8 +48,7 @@ def current() -> Settings:
         name = os.environ.get("LANEWISE_TARGET", "").strip()
         settings = scope.settings = _interned(
             scope.target or (find_target(name, "LANEWISE_TARGET") if name else host_target()),
-            scope.precision
-            or _precision(os.environ.get("LANEWISE_PRECISION") or "default", "LANEWISE_PRECISION"),
+            scope.precision or _precision(os.environ.get("LANEWISE_PRECISION") or "default", "LANEWISE_PRECISION"),
             _chosen_threads or _default_threads(),
             os.environ.get("LANEWISE_VERBOSE", "").strip().lower() not in ("", "0", "false", "no", "off"),
         )
@@ -67,9 +66,7 @@ os.register_at_fork(after_in_child=_forget_settings)  # the child may be given o
 def _default_threads() -> int:
     if own := os.environ.get("LANEWISE_NUM_THREADS", "").strip():
         if not own.isdecimal():
-            raise ValueError(
-                f"LANEWISE_NUM_THREADS is {own!r}; it must be a whole number from 1 to {MAX_THREADS}"
-            )
+            raise ValueError(f"LANEWISE_NUM_THREADS is {own!r}; it must be a whole number from 1 to {MAX_THREADS}")
         return _thread_count("LANEWISE_NUM_THREADS", int(own))
     shared = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(MAX_THREADS, int(shared) if shared.isdecimal() and int(shared) else usable_cores())

@@ -36,21 +36,15 @@ _machine_options = _together(
     click.option("--target", metavar="NAME", help="An instruction set from `lanewise info`."),
     click.option("--threads", type=click.IntRange(min=1), metavar="N", help="The number of threads."),
 )
-_layout_option = click.option(
-    "--layout", type=click.Choice(LAYOUTS), help="Channels first or last, for conv and pool."
-)
+_layout_option = click.option("--layout", type=click.Choice(LAYOUTS), help="Channels first or last, for conv and pool.")
 _explain_option = click.option("--explain", is_flag=True, help="Say how each layer is computed, and why.")
 _problem_options = _together(
     click.argument("driver", metavar="DRIVER", type=click.Choice(list(DRIVERS))),
     click.argument("texts", metavar="[PROBLEM]...", nargs=-1),
-    click.option(
-        "--batch", "files", metavar="FILE", multiple=True, help="A file of problems. May be repeated."
-    ),
+    click.option("--batch", "files", metavar="FILE", multiple=True, help="A file of problems. May be repeated."),
     click.option("--mb", type=click.IntRange(min=0), metavar="N", help="Replace each problem's mb."),
     click.option("--dtype", type=click.Choice(["f32"]), expose_value=False, help="The element type."),
-    click.option(
-        "--alg", type=click.Choice(get_args(PoolKind), case_sensitive=False), help="The kind of pool."
-    ),
+    click.option("--alg", type=click.Choice(get_args(PoolKind), case_sensitive=False), help="The kind of pool."),
     click.option("--stag", metavar="TAG", help="The layout that a reorder reads.  [default: abx]"),
     click.option("--dtag", metavar="TAG", help="The layout that a reorder writes.  [default: axb]"),
 )

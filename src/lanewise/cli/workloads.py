@@ -149,9 +149,7 @@ def _random_array(tensor: Tensor, generator: np.random.Generator) -> Array:
     return array
 
 
-def _images(
-    problem: ConvProblem | PoolProblem, channels: tuple[int, int], layout: str
-) -> tuple[Tensor, Tensor]:
+def _images(problem: ConvProblem | PoolProblem, channels: tuple[int, int], layout: str) -> tuple[Tensor, Tensor]:
     """The input and the output."""
     order = channel_order(2 + len(problem.axes), layout == "nhwc")
     return (

@@ -20,9 +20,7 @@ _LOADS_PER_LINKER = 256
 
 # A fork must not catch another thread inside LLVM, whose locks the child would inherit held.
 llvm_lock = threading.RLock()
-os.register_at_fork(
-    before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release
-)
+os.register_at_fork(before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release)
 
 
 class _Passes(llvm.ModulePassManager):  # type: ignore[misc]

@@ -41,10 +41,7 @@ def fetch(description: str, build: Callable[[], bytes]) -> bytes:
     with suppress(OSError), path.open("rb") as file:
         checksum, image = file.read(_DIGEST_BYTES), file.read()
         # The entry will be executed, so it must be this user's own.
-        if (
-            os.fstat(file.fileno()).st_uid == os.geteuid()
-            and checksum == hashlib.sha256(key + image).digest()
-        ):
+        if os.fstat(file.fileno()).st_uid == os.geteuid() and checksum == hashlib.sha256(key + image).digest():
             with suppress(OSError):
                 os.utime(path)
             return image
@@ -58,10 +55,11 @@ def fetch(description: str, build: Callable[[], bytes]) -> bytes:
 
 def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(_SUFFIX, "partial-", path.parent)
-    with open(descriptor, "wb") as file:
-        file.write(content)
-    os.replace(temporary, path)
+    with tempfile.TemporaryDirectory(prefix="partial-", dir=path.parent) as folder:
+        partial = Path(folder, path.name)
+        partial.write_bytes(content)
+        partial.chmod(0o600)
+        partial.replace(path)
 
 
 def entries() -> dict[Path, os.stat_result]:

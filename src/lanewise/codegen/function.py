@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -57,6 +58,8 @@ class Function:
         self._lines: list[str] = []
         self._scopes = [Scope()]
         self._known: dict[str, Value] = {}
+        self._types = {parameter.name: parameter.type for parameter in self.parameters}
+        self._outlined: list[str] = []
 
     # Instructions
 
@@ -64,7 +67,7 @@ class Function:
         self._lines.append(instruction)
 
     def compute(self, type: Type, instruction: str) -> Value:
-        name = f"%v{next(self._numbers)}"
+        name = self._name(type)
         self.emit(f"{name} = {instruction}")
         return Value(self, type, name, self.scope)
 
@@ -90,7 +93,7 @@ class Function:
         return value
 
     def stack(self, type: Type, count: int = 1) -> Value:
-        name = f"%v{next(self._numbers)}"
+        name = self._name(ADDRESS)
         self._stack_cells.append(f"{name} = alloca {type}, i32 {count}")
         return Value(self, ADDRESS, name)
 
@@ -103,8 +106,7 @@ class Function:
             types = ", ".join(str(argument.type) for argument in arguments)
             self.module.declarations[callee] = f"declare {result or 'void'} @{callee}({types})"
         listed = ", ".join(
-            f"{a.type} align {align} {a.use()}" if align and a.type.kind == "pointer" else a.typed
-            for a in arguments
+            f"{a.type} align {align} {a.use()}" if align and a.type.kind == "pointer" else a.typed for a in arguments
         )
         name = f"@{callee}" if isinstance(callee, str) else callee.use()
         if result is None:
@@ -115,10 +117,12 @@ class Function:
         """An LLVM intrinsic without side effects, whose arguments and result share one type."""
         type = arguments[0].type
         symbol = f"llvm.{name}.{type.suffix}"
-        self.module.declarations[symbol] = (
-            f"declare {type} @{symbol}({', '.join([str(type)] * len(arguments))})"
-        )
+        self.module.declarations[symbol] = f"declare {type} @{symbol}({', '.join([str(type)] * len(arguments))})"
         return self.pure(type, f"call {type} @{symbol}({', '.join(a.typed for a in arguments)})")
+
+    def keep_order(self) -> None:
+        """Stops the scheduler from moving loads across this point, where they would wait in too many registers."""
+        self.emit('fence syncscope("singlethread") seq_cst')
 
     # Control flow
 
@@ -179,6 +183,21 @@ class Function:
         for _ in self._arms({None: body}, done):
             yield
 
+    @contextmanager
+    def outlined(self) -> Iterator[None]:
+        """Compiles the body as a function of its own, so that it takes no registers from the code around it."""
+        outer = self._stack_cells, self._lines, self._known, self._types
+        self._stack_cells, self._lines, self._known, self._types = [], [], {}, {}
+        scope = self._open()
+        yield
+        self._close(scope)
+        name, body, defined = f"{self.name}.{self._label()}", [*self._stack_cells, *self._lines], self._types
+        self._stack_cells, self._lines, self._known, self._types = outer
+        used = dict.fromkeys(re.findall(r"%[vp]\d+", "\n".join(body)))
+        captured = ", ".join(f"{self._types[value]} {value}" for value in used if value not in defined)
+        self._outlined += [f"define internal fastcc void @{name}({captured}) #0 {{", *body, "ret void", "}"]
+        self.emit(f"call fastcc void @{name}({captured})")
+
     def leave(self, result: Index | None = None) -> None:
         """Returns from the function."""
         self.emit(f"ret {self.coerce(result, self.result).typed}" if self.result else "ret void")
@@ -189,9 +208,7 @@ class Function:
         position: list[Index] = [0] * len(sizes)
         moving = [axis for axis, size in enumerate(sizes) if not is_static(size, 1)]
         for axis in reversed(moving):
-            position[axis], flat = (
-                (flat, 0) if axis == moving[0] else (flat % sizes[axis], flat // sizes[axis])
-            )
+            position[axis], flat = (flat, 0) if axis == moving[0] else (flat % sizes[axis], flat // sizes[axis])
         return position
 
     def grid(self, ranges: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, ...]]:
@@ -211,6 +228,11 @@ class Function:
             self._close(scope)
             self.emit(f"br label %{done}")
         self.emit(f"{done}:")
+
+    def _name(self, type: Type) -> str:
+        name = f"%v{next(self._numbers)}"
+        self._types[name] = type
+        return name
 
     def _label(self) -> str:
         return f"b{next(self._numbers)}"
@@ -235,5 +257,12 @@ class Function:
         parameters = ", ".join(parameter.typed for parameter in self.parameters)
         head = f"define {self.result or 'void'} @{self.name}({parameters}) #0 {{"
         return "\n".join(
-            [head, *self._stack_cells, *self._lines, "unreachable" if self.result else "ret void", "}"]
+            [
+                *self._outlined,
+                head,
+                *self._stack_cells,
+                *self._lines,
+                "unreachable" if self.result else "ret void",
+                "}",
+            ]
         )

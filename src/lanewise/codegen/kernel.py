@@ -8,16 +8,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lanewise.codegen.function import Function, Module
-from lanewise.codegen.memory import Pointer
+from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, F32, I8, I64, Type
 from lanewise.codegen.values import Index, ceil_div, minimum
 from lanewise.targets import Target
 
 ENTRY = "step"
-CACHE_LINE = 64
+NO_KEY = -1
+
+
+Span = tuple[Index, Index | None]
+"""A position, and the count of lanes or items from it, where None is all."""
 
 
 class Runtime(int):
@@ -44,13 +49,21 @@ class Kernel(Function):
 
     def scratch(self, sizes: Sequence[Index]) -> list[Pointer]:
         """Divides the thread's scratch memory into blocks of these numbers of bytes."""
-        return [Pointer(self.parameters[3], I8) + offset for offset in carve(sizes)[:-1]]
+        return [Pointer(self.parameters[3], I8) + offset for offset in carve([CACHE_LINE, *sizes])[1:-1]]
+
+    @contextmanager
+    def unless_prepared(self, key: Index) -> Iterator[None]:
+        """Skips the body if this thread's last task in this step had the same key, and so left the same scratch."""
+        last = Pointer(self.parameters[3], I64)
+        with self.when(last[0] != key):
+            last[0] = key
+            yield
 
     def block(self, number: Index, size: Index, total: Index) -> tuple[Index, Index]:
         """The range of the `number`th block of `size` items, out of `total`."""
         return number * size, minimum(number * size + size, total)
 
-    def chunks(self, start: Index, stop: Index, width: int) -> Iterator[tuple[Index, Index | None]]:
+    def chunks(self, start: Index, stop: Index, width: int) -> Iterator[Span]:
         """Whole chunks as `(position, None)`, and then what is left as `(position, count)`."""
         whole_stop = stop - (stop - start) % width
         for position in self.range(start, whole_stop, width):
@@ -66,9 +79,7 @@ class Kernel(Function):
         if factor > 1:
             yield from ((position, 1) for position in self.range(whole_stop, length))
 
-    def vector_spans(
-        self, start: Index, stop: Index, vectors: int
-    ) -> Iterator[list[tuple[Index, Index | None]]]:
+    def vector_spans(self, start: Index, stop: Index, vectors: int) -> Iterator[list[Span]]:
         """Covers a range with groups of whole vectors, then single ones, each as `(position, count)`."""
         lanes = self.lanes
         if vectors > 1 or not self.target.free_masks:
@@ -87,7 +98,12 @@ def carve(sizes: Sequence[Index]) -> list[Any]:
     return list(itertools.accumulate((ceil_div(size, CACHE_LINE) * CACHE_LINE for size in sizes), initial=0))
 
 
-def offset_of(position: Sequence[Index], strides: Sequence[Index]) -> Any:
+def scratch_bytes(sizes: Sequence[int]) -> int:
+    """The first word is the key of `unless_prepared`, which the runtime sets to NO_KEY before each step."""
+    return int(carve([CACHE_LINE, *sizes])[-1])
+
+
+def offset_of(position: Sequence[Index], strides: Sequence[Index]) -> Index:
     return sum(index * stride for index, stride in zip(position, strides, strict=True))
 
 
@@ -111,9 +127,7 @@ class Source(NamedTuple):
         module = Module(self.target)
         k = module.functions[ENTRY] = Kernel(module)
         parameters, numbers = Pointer(k.parameters[1], I64), itertools.count()
-        self.generator(
-            k, _replace_leaves(self.spec, lambda leaf: leaf is ..., lambda _: parameters[next(numbers)])
-        )
+        self.generator(k, _replace_leaves(self.spec, lambda leaf: leaf is ..., lambda _: parameters[next(numbers)]))
         return module
 
 
@@ -125,6 +139,4 @@ def separate(generator: Callable[[Kernel, Any], None], spec: Any, target: Target
         parameters.append(int(leaf))
         return ...
 
-    return Source(
-        generator, _replace_leaves(spec, lambda leaf: type(leaf) is Runtime, take), target
-    ), parameters
+    return Source(generator, _replace_leaves(spec, lambda leaf: type(leaf) is Runtime, take), target), parameters

@@ -3,14 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
+from lanewise.codegen.function import Function
 from lanewise.codegen.shuffles import pick
 from lanewise.codegen.types import ADDRESS, BOOL, I32, I64, Type
 from lanewise.codegen.values import Index, Value, clamp, is_static, select
 
+CACHE_LINE = 64
 MAX_SHUFFLED_STRIDE = 4
 """Up to this stride, whole vectors and shuffles beat a gather."""
+
+
+class Bounds(NamedTuple):
+    """A range of offsets from a pointer, in 32 bits so that whole vectors of offsets can be tested."""
+
+    low: Value
+    length: Value
+
+    @classmethod
+    def between(cls, k: Function, low: Index, high: Index, reach: int) -> Bounds:
+        """Only offsets from 0 to `reach` will be tested."""
+        first, stop = (k.coerce(clamp(bound, 0, reach), I64).to(I32) for bound in (low, high))
+        return cls(first, stop - first)
+
+    def seen_from(self, offset: Index) -> Bounds:
+        return Bounds(self.low - (offset if isinstance(offset, int) else offset.to(I32)), self.length)
+
+    def mask(self, start: int, stride: int) -> Value:
+        """Which of the offsets `start`, `start + stride` and so on lie in the range."""
+        k, lanes = self.low.k, self.low.k.target.lanes
+        from_low = k.lane_constants(range(0, lanes * stride, stride)) - (self.low - start)
+        return k.pure(BOOL.vector(lanes), f"icmp ult {from_low.typed}, {self.length.splat(lanes).use()}")
 
 
 class Pointer:
@@ -67,20 +91,17 @@ class Pointer:
             name = f"llvm.masked.{'store' if unit else 'scatter'}.{vector.suffix}.{where.type.suffix}"
             k.call(name, None, value, where, k.constant(self.element.bytes, I32), mask)
 
-    def load_phases(
-        self, stride: int, phases: int, valid: tuple[Index, Index] | None = None, fill: float = 0
-    ) -> list[Value]:
+    def load_phases(self, stride: int, phases: int, valid: Bounds | None = None, fill: float = 0) -> list[Value]:
         """Vector `p` holds elements `p`, `p + stride` and so on. Those outside the `valid` range hold `fill`.
 
         Without a range, `stride` whole vectors must be readable.
         """
         lanes = self.vector.lanes
         if self.k.target.vector_length or stride > MAX_SHUFFLED_STRIDE:
-            masks = [valid and self.lanes_within(valid, phase, stride) for phase in range(phases)]
+            masks = [valid and valid.mask(phase, stride) for phase in range(phases)]
             return [(self + phase)._load(mask, stride, fill) for phase, mask in enumerate(masks)]
         parts = [
-            (self + start)._load(valid and self.lanes_within(valid, start, 1), 1, fill)
-            for start in range(0, stride * lanes, lanes)
+            (self + start)._load(valid and valid.mask(start, 1), 1, fill) for start in range(0, stride * lanes, lanes)
         ]
         if stride == 1:
             return parts
@@ -95,15 +116,13 @@ class Pointer:
                 continue
             places = range(part * lanes, (part + 1) * lanes)
             mixed = pick(vectors, [place % phases * lanes + place // phases for place in places])
-            (self + places[0]).store(
-                mixed, None if count is None else clamp(count * phases - places[0], 0, lanes)
-            )
+            (self + places[0]).store(mixed, None if count is None else clamp(count * phases - places[0], 0, lanes))
 
-    def prefetch(self, *, write: bool = False, level: int = 1) -> None:
+    def prefetch(self, elements: int = 1, *, write: bool = False, level: int = 1) -> None:
         """A hint, which may point anywhere."""
-        if self.k.target.prefetch:
-            flags = (self.k.constant(flag, I32) for flag in (write, 4 - level, 1))
-            self.k.call("llvm.prefetch.p0", None, self.address, *flags)
+        flags = [self.k.constant(flag, I32) for flag in (write, 4 - level, 1)]
+        for offset in range(0, elements * self.k.target.prefetch, CACHE_LINE // self.element.bytes):
+            self.k.call("llvm.prefetch.p0", None, (self + offset).address, *flags)
 
     def first_lanes(self, count: Index) -> Value:
         lanes = range(self.vector.lanes)
@@ -111,17 +130,8 @@ class Pointer:
             return self.k.lane_constants((int(lane < count) for lane in lanes), BOOL)
         return self.k.lane_constants(lanes) < count.to(I32)
 
-    def lanes_within(self, valid: tuple[Index, Index], start: int, stride: int) -> Value:
-        """Which of the offsets `start`, `start + stride` and so on lie in the range."""
-        k, lanes = self.k, self.vector.lanes
-        low, high = (k.coerce(clamp(bound - start, 0, lanes * stride), I64).to(I32) for bound in valid)
-        from_low = k.lane_constants(range(0, lanes * stride, stride)) - low
-        return k.pure(BOOL.vector(lanes), f"icmp ult {from_low.typed}, {(high - low).splat(lanes).use()}")
-
     def atomic_load(self) -> Value:
-        return self.k.compute(
-            self.element, f"load atomic {self.element}, {self.address.typed} seq_cst, align 8"
-        )
+        return self.k.compute(self.element, f"load atomic {self.element}, {self.address.typed} seq_cst, align 8")
 
     def atomic(self, operation: str, value: Index) -> Value:
         """Applies "add", "and" or "xchg", and gives the value that was there before."""
@@ -140,19 +150,20 @@ class Pointer:
     def _plain_store(self, value: Value) -> None:
         self.k.emit(f"store {value.typed}, {self.address.typed}, align {value.type.bytes}")
 
-    def _load(self, mask: Value | None, stride: Index, fill: float | None) -> Any:
+    def _load(self, mask: Value | None, stride: Index, fill: float | None) -> Value:
         k, vector, unit = self.k, self.vector, is_static(stride, 1)
         if mask is None and unit:
             return self._plain_load(vector)
         if k.target.vector_length:
             loaded = self._counted_load(mask, None, stride)
-            return loaded if mask is None else select(mask, loaded, fill)
+            if mask is not None:
+                loaded = select(mask, loaded, fill)
+            return loaded
         where = self.address if unit else self._lane_addresses(stride)
         name = f"llvm.masked.{'load' if unit else 'gather'}.{vector.suffix}.{where.type.suffix}"
         mask = self._all_lanes() if mask is None else mask
-        return k.call(
-            name, vector, where, k.constant(self.element.bytes, I32), mask, k.constant(fill or 0, vector)
-        )
+        loaded = k.call(name, vector, where, k.constant(self.element.bytes, I32), mask, k.constant(fill or 0, vector))
+        return loaded
 
     def _counted_load(self, mask: Value | None, count: Index | None, stride: Index) -> Value:
         name = "vp.load.{}.p0" if is_static(stride, 1) else "experimental.vp.strided.load.{}.p0.i64"

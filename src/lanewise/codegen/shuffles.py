@@ -17,9 +17,7 @@ def pick(vectors: Sequence[Value], indices: Sequence[int]) -> Value:
     if not others:
         return _shuffle(result, result, places)
     for source in others:
-        merged = [
-            lanes + i % lanes if i // lanes == source else p for i, p in zip(indices, places, strict=True)
-        ]
+        merged = [lanes + i % lanes if i // lanes == source else p for i, p in zip(indices, places, strict=True)]
         result = _shuffle(result, vectors[source], merged)
         places = [None if place is None else lane for lane, place in enumerate(merged)]
     return result

@@ -22,8 +22,8 @@ Operator = Callable[["Value", Any], "Value"]
 
 
 def _arithmetic(for_ints: str, for_floats: str = "", neutral: int | None = None) -> tuple[Operator, Operator]:
-    def combine(a: Any, b: Any) -> Value:
-        a, b = unify(a, b)
+    def combine(left: Any, right: Any) -> Value:
+        a, b = unify(left, right)
         opcode = for_floats if a.type.kind == "float" else for_ints
         if not opcode:
             raise TraceError(f"{a.type} has no {for_ints or for_floats}")
@@ -116,9 +116,7 @@ class Value:
             return self
         vector = self.type.vector(lanes)
         first = self.k.pure(vector, f"insertelement {vector} poison, {self.typed}, i64 0")
-        return self.k.pure(
-            vector, f"shufflevector {first.typed}, {vector} poison, {I32.vector(lanes)} zeroinitializer"
-        )
+        return self.k.pure(vector, f"shufflevector {first.typed}, {vector} poison, {I32.vector(lanes)} zeroinitializer")
 
 
 Index = int | Value
@@ -156,7 +154,7 @@ def _extreme(a: Any, b: Any, largest: bool) -> Any:
     if a.k.target.native_maximum:
         return a.k.intrinsic("maximum" if largest else "minimum", a, b)
     keeps_nan_of_a = select(b > a if largest else b < a, b, a)
-    return keeps_nan_of_a if b_is_a_number else select(b != b, b, keeps_nan_of_a)
+    return keeps_nan_of_a if b_is_a_number else select(b == b, keeps_nan_of_a, b)
 
 
 def maximum(a: Any, b: Any) -> Any:

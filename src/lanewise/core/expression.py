@@ -56,9 +56,7 @@ class Expression:
 
     def __pow__(self, exponent: Any) -> Any:
         if not isinstance(exponent, numbers.Real) or exponent not in range(-_MAX_EXPONENT, _MAX_EXPONENT + 1):
-            raise TypeError(
-                f"post raises to the power {exponent!r}; it must be a whole number up to {_MAX_EXPONENT}"
-            )
+            raise TypeError(f"post raises to the power {exponent!r}; it must be a whole number up to {_MAX_EXPONENT}")
         whole = int(float(exponent))
         if whole < 0:
             return (1 / self) ** -whole
@@ -81,17 +79,13 @@ class Expression:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc.__name__ not in _NUMPY_FUNCTIONS:
-            raise TypeError(
-                f"post calls numpy.{ufunc.__name__} in a way that cannot be fused; use {_SUPPORTED}"
-            )
+            raise TypeError(f"post calls numpy.{ufunc.__name__} in a way that cannot be fused; use {_SUPPORTED}")
         return _NUMPY_FUNCTIONS[ufunc.__name__](*inputs)
 
     def __array_function__(self, function: Any, _: Any, inputs: Any, options: Any) -> Any:
         if function.__name__ not in _NUMPY_FUNCTIONS:
             raise TypeError(f"post calls numpy.{function.__name__}, which cannot be fused; use {_SUPPORTED}")
-        return _NUMPY_FUNCTIONS[function.__name__](
-            *inputs, **{k.removeprefix("a_"): v for k, v in options.items()}
-        )
+        return _NUMPY_FUNCTIONS[function.__name__](*inputs, **{k.removeprefix("a_"): v for k, v in options.items()})
 
 
 def _lift(value: Any) -> Expression:
@@ -117,11 +111,7 @@ _NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _same_name(name) for name in ("add", "subtract", "multiply", "divide", "negative", "absolute")},
     **{name: _same_name(name) for name in ("less", "less_equal", "equal", "not_equal")},
     **{name: _same_name(name) for name in ("maximum", "minimum", "where", "logical_not")},
-    **{
-        f"{kind}_{op}": _same_name(f"logical_{op}")
-        for kind in ("logical", "bitwise")
-        for op in ("and", "or", "xor")
-    },
+    **{f"{kind}_{op}": _same_name(f"logical_{op}") for kind in ("logical", "bitwise") for op in ("and", "or", "xor")},
     "greater": lambda a, b: apply("less", b, a),
     "greater_equal": lambda a, b: apply("less_equal", b, a),
     "square": lambda x: x * x,
@@ -141,9 +131,7 @@ def trace(function: Callable[..., Any], parameters: int = 0) -> Trace:
     leaves = [Expression("result"), *(Expression("parameter") for _ in range(parameters))]
     returned = function(*leaves)
     if returned is None or isinstance(returned, tuple):
-        raise TypeError(
-            f"post returned {'None' if returned is None else 'a tuple'}; it must return one value"
-        )
+        raise TypeError(f"post returned {'None' if returned is None else 'a tuple'}; it must return one value")
     reached: dict[int, Expression] = {}
     pending = [_lift(returned)]
     while pending:
@@ -171,13 +159,9 @@ def trace(function: Callable[..., Any], parameters: int = 0) -> Trace:
             scalars.append(node.arguments[0])
         elif node.operation == "operand":
             captured[id(node.arguments[0])] = node.arguments[0]
-            program.append(
-                Instruction("operand", (parameters + list(captured).index(id(node.arguments[0])),))
-            )
+            program.append(Instruction("operand", (parameters + list(captured).index(id(node.arguments[0])),)))
         else:
             program.append(Instruction(node.operation, tuple([places[a.serial] for a in node.arguments])))
     if parameters + len(captured) > MAX_OPERANDS:
-        raise ValueError(
-            f"post uses {parameters + len(captured)} arrays; at most {MAX_OPERANDS} can be fused"
-        )
+        raise ValueError(f"post uses {parameters + len(captured)} arrays; at most {MAX_OPERANDS} can be fused")
     return Trace(tuple(program), tuple(captured.values()), tuple(scalars))

@@ -39,9 +39,7 @@ class ConvProblem:
         return self.batch * self.out_channels * (self.in_channels // self.groups) * per_channel_pair
 
     def __str__(self) -> str:
-        return f"g{self.groups}mb{self.batch}ic{self.in_channels}oc{self.out_channels}" + _window_text(
-            self.axes
-        )
+        return f"g{self.groups}mb{self.batch}ic{self.in_channels}oc{self.out_channels}" + _window_text(self.axes)
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,10 @@ class Tensor(NamedTuple):
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.restride(shape, [0] * (len(shape) - len(strides)) + strides)
 
-    def narrow(self, axis: int, start: int, size: int) -> Tensor:
-        shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
-        return self._replace(shape=shape, offset=self.offset + start * self.strides[axis])
+    def narrow(self, axis: int, start: int, size: int, step: int = 1) -> Tensor:
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = size, strides[axis] * step
+        return self.restride(shape, strides)._replace(offset=self.offset + start * self.strides[axis])
 
     def split(self, axis: int, outer: int, inner: int) -> Tensor:
         stride = self.strides[axis]

@@ -30,7 +30,7 @@ class Axis(NamedTuple):
     @property
     def is_pointwise(self) -> bool:
         """Each output reads one input, and no output reads padding."""
-        return self.kernel == 1 and self.interior == (0, self.out)
+        return self.kernel == 1 and not self.is_padded
 
     @property
     def is_global(self) -> bool:
@@ -38,11 +38,13 @@ class Axis(NamedTuple):
         return (self.out, self.kernel, self.extent, self.before) == (1, self.size, self.size, 0)
 
     @property
-    def interior(self) -> tuple[int, int]:
-        """The range of outputs whose window holds no padding."""
-        first = min(self.out, max(0, -(-self.before // self.stride)))
-        end = (self.size + self.before - self.extent) // self.stride + 1
-        return first, max(first, min(self.out, end))
+    def overhang(self) -> tuple[int, int]:
+        """How far the first and the last window reach outside the input."""
+        return max(self.before, 0), max((self.out - 1) * self.stride + self.extent - self.before - self.size, 0)
+
+    @property
+    def is_padded(self) -> bool:
+        return any(self.overhang)
 
 
 class Window(NamedTuple):
@@ -86,7 +88,7 @@ def make_window(
 
 
 def integer(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or is_sequence(value):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     number = operator.index(value)
     if not least <= number <= MAX_WINDOW_VALUE:
@@ -115,18 +117,14 @@ def per_axis(name: str, value: Any, rank: int) -> tuple[int, ...]:
 def spread(name: str, value: Any, rank: int) -> tuple[Any, ...]:
     items = tuple(value) if is_sequence(value) else (value,)
     if len(items) not in (1, rank):
-        raise ValueError(
-            f"{name} is {value!r}, but there are {rank} spatial axes; give one value, or one for each"
-        )
+        raise ValueError(f"{name} is {value!r}, but there are {rank} spatial axes; give one value, or one for each")
     return items * (rank // len(items))
 
 
 def _padding_pairs(padding: Any, rank: int) -> tuple[tuple[int, int], ...] | None:
     if isinstance(padding, str):
         if padding not in ("same", "valid"):
-            raise ValueError(
-                f"padding is {padding!r}; use 'same', 'valid', integers or (before, after) pairs"
-            )
+            raise ValueError(f"padding is {padding!r}; use 'same', 'valid', integers or (before, after) pairs")
         return None if padding == "same" else ((0, 0),) * rank
     if rank == 1 and is_sequence(padding) and len(padding) == 2 and not is_sequence(padding[0]):
         padding = (padding,)

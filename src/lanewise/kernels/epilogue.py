@@ -12,6 +12,9 @@ from lanewise.codegen.types import BOOL, F32, Type
 from lanewise.codegen.values import Index, Value, maximum, minimum, select
 from lanewise.core.program import Program
 
+MAX_UNROLLED_PROGRAM = 12
+"""A longer program is traced once, in a loop, and not for each vector of a tile."""
+
 _ON_NUMBERS: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -42,6 +45,10 @@ class Epilogue(NamedTuple):
     destination: View
     operands: tuple[View, ...]
     numbers: View | None
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.program) > MAX_UNROLLED_PROGRAM
 
 
 class Site:
@@ -92,9 +99,6 @@ class Site:
     def write(self, result: Value | None, axis: int, count: Index | None = None) -> None:
         stride = self._epilogue.destination.strides[axis]
         self.destination.store(self.apply(result, axis, count), count, stride=stride)
-
-    def prefetch(self) -> None:
-        self.destination.prefetch(write=True)
 
 
 def _truth(value: Value) -> Value:

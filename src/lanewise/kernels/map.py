@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of
-from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
+from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE, Bounds
 from lanewise.codegen.types import Type
 from lanewise.codegen.values import Index, ceil_div, is_static
 from lanewise.kernels.epilogue import Epilogue, Site
@@ -21,6 +21,7 @@ class Mapping(NamedTuple):
     source: View
     epilogue: Epilogue
     unroll: int = 1
+    reads_in_order: bool = False
 
 
 def _task_ranges(k: Kernel, spec: Mapping) -> list[tuple[Index, Index]]:
@@ -38,7 +39,9 @@ def map_rows(k: Kernel, spec: Mapping) -> None:
         row, site = source + offset_of(position, strides), origin.at(*position)
         for spans in k.vector_spans(start, stop, spec.unroll):
             values = [
-                (row + first * step).load_phases(step, 1, (0, (stop - first - 1) * step + 1))[0]
+                (row + first * step).load_phases(
+                    step, 1, Bounds.between(k, 0, (stop - first - 1) * step + 1, step * k.lanes)
+                )[0]
                 if is_shuffled
                 else (row + first * step).load(count, stride=step)
                 for first, count in spans
@@ -55,7 +58,13 @@ def map_transposed(k: Kernel, spec: Mapping) -> None:
         corner = (*position, left, top)
         block, site = source + offset_of(corner, spec.source.strides), origin.at(*corner)
         for row, count, column, vector in transposed_vectors(
-            k, block, spec.source.strides[-1], bottom - top, right - left
+            k,
+            block,
+            spec.source.strides[-1],
+            bottom - top,
+            right - left,
+            reads_in_order=spec.reads_in_order,
+            compact=spec.epilogue.is_long,
         ):
             site.moved(-1, row).moved(-2, column).write(vector, -1, count)
 
@@ -71,7 +80,7 @@ def map_interleaved(k: Kernel, spec: Mapping) -> None:
             here, site = source + offset_of(corner, spec.source.strides), origin.at(*corner)
             sites = [site.moved(-2, phase) for phase in range(phases)]
             if is_static(phase_stride, 1):
-                valid = None if count is None else (0, count * phases)
+                valid = None if count is None else Bounds.between(k, 0, count * phases, phases * k.lanes)
                 for place, vector in zip(sites, here.load_phases(phases, phases, valid), strict=True):
                     place.write(vector, -1, count)
             else:

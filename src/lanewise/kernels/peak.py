@@ -18,7 +18,7 @@ class Peak(NamedTuple):
 
 
 def multiply_add_chains(k: Kernel, spec: Peak) -> None:
-    source, totals = k.array(spec.source), [Accumulator(k, Fold("sum")) for _ in range(spec.chains)]
+    source, totals = k.array(spec.source), [Accumulator(k, Fold("dot")) for _ in range(spec.chains)]
     factor = (source + spec.chains * k.lanes).load()
     for index, total in enumerate(totals):
         total.add((source + index * k.lanes).load())

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.values import Index, ceil_div, clamp, maximum, minimum, select
 
+Range = tuple[Index, Index]
+
 
 class Sweep(NamedTuple):
     size: int
@@ -19,8 +21,8 @@ class Sweep(NamedTuple):
     dilation: int
     before: int
     after: int
-    interior: tuple[int, int] | None
-    """The outputs whose window holds no padding, or None when that is all of them."""
+    is_padded: bool
+    """Some window holds padding."""
     adaptive: bool = False
     """Windows divide the input evenly, in place of kernel and stride."""
 
@@ -32,59 +34,49 @@ class Sweep(NamedTuple):
         """Where tap 0 of an output's window lies."""
         return position * self.size // self.out if self.adaptive else position * self.stride - self.before
 
-    def taps(self, position: Index) -> tuple[Index, Index]:
+    def taps(self, position: Index) -> Range:
         """The range of an output's taps that lie in the input."""
         start = self.start(position)
         if self.adaptive:
             return 0, ceil_div((position + 1) * self.size, self.out) - start
-        return (0, self.kernel) if self.interior is None else self.taps_within(-start, self.size - start)
+        return self.taps_within(-start, self.size - start) if self.is_padded else (0, self.kernel)
 
     def taps_within(self, low: Any, high: Any) -> tuple[Any, Any]:
         """The range of taps between two offsets from the window's start."""
         first, stop = (minimum(ceil_div(maximum(x, 0), self.dilation), self.kernel) for x in (low, high))
         return first, stop
 
-    def counted_bounds(self, count_padding: bool) -> tuple[Index, Index]:
+    def counted_bounds(self, count_padding: bool) -> Range:
         """The input positions that an average counts."""
         return (-self.before, self.size + self.after) if count_padding else (0, self.size)
 
-    def count(self, position: Index, count_padding: bool) -> Index:
+    def counted_taps(self, position: Index, count_padding: bool) -> Index:
         """What this axis contributes to the divisor of an average."""
         first, stop = self.taps(position)
-        if count_padding and self.interior is not None:
+        if count_padding and self.is_padded:
             first, stop = self.taps_within(*(x - self.start(position) for x in self.counted_bounds(True)))
         return stop - first
 
-    def segments(self, k: Kernel, start: Index, stop: Index) -> Iterator[tuple[Index, Index]]:
-        """Divides a range of outputs into ranges that share their taps."""
-        if self.interior is None:
-            yield start, stop
+    def segments(self, k: Kernel, outputs: Range, taps: Range) -> Iterator[tuple[Range, Range]]:
+        """Divides outputs into ranges that have the same ones of these taps in the input. Gives both ranges."""
+        if not self.is_padded:
+            yield outputs, taps
             return
-        position = k.var(start)
+        position, stop = k.var(outputs[0]), outputs[1]
         for _ in k.repeat(lambda: position.value < stop):
-            first = position.value
-            is_inside = (first >= self.interior[0]) & (first < self.interior[1])
-            end = select(is_inside, minimum(self.interior[1], stop), first + 1)
-            yield first, end
+            first, end = position.value, stop
+            low, high = (clamp(tap, *taps) for tap in self.taps(first))
+            # Going forward, tap `low - 1` is the next to enter the input, and tap `high - 1` the next to leave.
+            for tap, edge in ((low, 0), (high, self.size)):
+                crossing = ceil_div(edge + self.before - (tap - 1) * self.dilation, self.stride)
+                end = select(tap > taps[0], minimum(end, crossing), end)
+            yield (first, end), (low, high)
             position.value = end
 
-    def tiles(self, k: Kernel, start: Index, stop: Index, tile: int) -> Iterator[tuple[Index, int | None]]:
-        """Covers a range with interior tiles, as `(first, tile)`, and single outputs, as `(position, None)`.
-
-        The last tile steps back over its neighbour rather than leave a remainder.
-        """
-        if tile == 1:
-            yield from ((position, None) for position in k.range(start, stop))
-            return
-        low, high = (clamp(bound, start, stop) for bound in self.interior or (start, stop))
-        high = select(high - low >= tile, high, low)
-        position = k.var(start)
-        for _ in k.repeat(lambda: position.value < stop):
-            current = position.value
-            for is_tile in k.cases((current >= low) & (current < high)):
-                first = minimum(current, high - tile) if is_tile else current
-                yield first, tile if is_tile else None
-                position.value = first + (tile if is_tile else 1)
+    def inputs(self, start: Index, stop: Index) -> Range:
+        """The range of the input that a range of outputs reads."""
+        end = self.start(stop - 1) + (self.kernel - 1) * self.dilation + 1
+        return clamp(self.start(start), 0, self.size), clamp(end, 0, self.size)
 
 
 def flat_index(position: Sequence[Index], sizes: Sequence[Index]) -> Index:

@@ -11,16 +11,24 @@ from lanewise.codegen.values import Index, Value, minimum
 
 
 def transposed_vectors(
-    k: Kernel, source: Pointer, stride: Index, rows: Index, columns: Index, *, compact: bool = False
+    k: Kernel,
+    source: Pointer,
+    stride: Index,
+    rows: Index,
+    columns: Index,
+    *,
+    reads_in_order: bool,
+    compact: bool = False,
 ) -> Iterator[tuple[Index, Index | None, Index, Value]]:
     """Reads a matrix with contiguous rows as vectors that run down its columns.
 
     Gives `(first row, count, column, vector)`. `compact` traces the loop's body once, at some cost in speed.
     """
     lanes = k.lanes
-    for column in k.range(0, columns, lanes):
-        width = minimum(columns - column, lanes)
-        for row in k.range(0, rows, lanes):
+    for outer in k.range(0, rows if reads_in_order else columns, lanes):
+        for inner in k.range(0, columns if reads_in_order else rows, lanes):
+            row, column = (outer, inner) if reads_in_order else (inner, outer)
+            width = minimum(columns - column, lanes)
             corner, height = source + column + row * stride, minimum(rows - row, lanes)
             if k.target.vector_length:
                 for offset in k.range(width):

@@ -1,23 +1,27 @@
 """Sliding windows that mix few channels or none: pooling, and depthwise and narrow convolutions.
 
-Three forms share one register tile. Their lanes lie along the channels, along the width, or inside the window.
+There are three forms, whose lanes lie along the channels, along the width, or inside the window.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from lanewise.codegen.kernel import Kernel, View, offset_of
-from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE, Pointer
+from lanewise.codegen.kernel import Kernel, Span, View, offset_of
+from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE, Bounds, Pointer
 from lanewise.codegen.shuffles import pick
 from lanewise.codegen.types import F32, I32, I64
-from lanewise.codegen.values import Index, Value, ceil_div, clamp, maximum, minimum
+from lanewise.codegen.values import Index, Value, ceil_div, clamp, is_static, maximum, minimum, select
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.fold import Accumulator, Fold, across_lanes
 from lanewise.kernels.sweep import Sweep, flat_index
+from lanewise.kernels.window_tile import Taps, WindowTile, fold_tile
+
+Divisor = Literal["window", "padded input", "input"]
+"""What an average counts: its whole window, or the taps that lie in the input with or without its padding."""
 
 _CHANNEL, _PIXEL = 1, 2
 _MAX_UNROLLED_LOADS = 4
@@ -25,8 +29,7 @@ _MAX_UNROLLED_LOADS = 4
 
 class Windows(NamedTuple):
     fold: Fold
-    count_padding: bool | None
-    """How an average counts its window. None if the result is not an average."""
+    divisor: Divisor | None
     images: int
     channels: int
     """Of the result."""
@@ -40,81 +43,12 @@ class Windows(NamedTuple):
     """Strides: output channel, input channel of the group, tap."""
     epilogue: Epilogue
     """Axes: image, channel, pixel."""
-    tile: int
-    """Neighbouring outputs that are computed together."""
-    shares_loads: bool
-    """A tile loads each input once, and unrolls the taps along its axis."""
+    tile: WindowTile
     vectors: int
-    tile_channels: int = 1
-
-
-class _Taps(NamedTuple):
-    """Terms of a tile at one place along the window's other axes. Term `i` goes to accumulator `i % width`."""
-
-    load: Callable[[Index], list[Value]]
-    """From a position along the tile's axis."""
-    weights: Callable[[Index], Sequence[Value | None]]
-    """From a tap along the tile's axis."""
-    masks: Sequence[Value | None]
-
-
-def _fold_tile(
-    k: Kernel,
-    spec: Windows,
-    sweep: Sweep,
-    first: Index,
-    tile: int | None,
-    width: int,
-    others: Iterator[_Taps],
-) -> list[list[Value]]:
-    """The totals of a tile of interior outputs, or of any single one, each `width` vectors wide."""
-    outputs, start = range(tile or 1), sweep.start(first)
-
-    def accumulators() -> list[Accumulator]:
-        return [Accumulator(k, spec.fold) for _ in range(width)]
-
-    def add(
-        totals: list[Accumulator], terms: list[Value], weights: Sequence[Any], masks: Sequence[Any]
-    ) -> None:
-        for index, term in enumerate(terms):
-            totals[index % width].add(term, weights[index], masks[index])
-
-    if not (tile and spec.shares_loads):
-        totals = [accumulators() for _ in outputs]
-        for taps in others:
-            for tap in k.range(*((0, sweep.kernel) if tile else sweep.taps(first))):
-                weights = taps.weights(tap)
-                for r in outputs:
-                    add(
-                        totals[r],
-                        taps.load(start + tap * sweep.dilation + r * sweep.stride),
-                        weights,
-                        taps.masks,
-                    )
-        return [[total.total for total in row] for row in totals]
-
-    uses: dict[int, list[tuple[int, int]]] = {}
-    for r in outputs:
-        for tap in range(sweep.kernel):
-            uses.setdefault(r * sweep.stride + tap * sweep.dilation, []).append((r, tap))
-    if spec.weights:
-        totals = [accumulators() for _ in outputs]
-        for taps in others:
-            all_weights = [taps.weights(tap) for tap in range(sweep.kernel)]
-            for line in sorted(uses):
-                terms = taps.load(start + line)
-                for r, tap in uses[line]:
-                    add(totals[r], terms, all_weights[tap], taps.masks)
-    else:  # Pooling is separable: fold each line once, then fold the lines.
-        lines = {line: accumulators() for line in sorted(uses)}
-        for taps in others:
-            for line, line_totals in lines.items():
-                add(line_totals, taps.load(start + line), taps.weights(0), taps.masks)
-        totals = [accumulators() for _ in outputs]
-        for line, line_totals in lines.items():
-            for r, _ in uses[line]:
-                add(totals[r], [total.total for total in line_totals], [None] * width, [None] * width)
-    return [[total.total for total in row] for row in totals]
+    """Side by side in a tile, along the lanes' axis."""
+    tile_channels: int
+    """In a tile whose lanes do not lie along the channels."""
+    prefetch_distance: int | None
 
 
 class _Task:
@@ -131,16 +65,14 @@ class _Task:
         self.box = [k.block(n, sweep.block, sweep.out) for n, sweep in zip(blocks, spec.sweeps, strict=True)]
         image_stride, self.channel_stride, *self.steps = spec.source.strides
         self.source = k.array(spec.source) + image * image_stride
-        self.weights = spec.weights and k.array(spec.weights)
+        self.weights = k.array(spec.weights) if spec.weights else None
         self.site = Site.origin(k, spec.epilogue).at(image)
 
     def outer_taps(self, position: Sequence[Index]) -> Iterator[tuple[Index, tuple[Index, ...]]]:
         """Loops over the taps along the leading axes, giving each one's offset in the source, and itself."""
         placed = list(zip(self.spec.sweeps, position, strict=False))
         for tap in self.k.grid([sweep.taps(index) for sweep, index in placed]):
-            inputs = [
-                sweep.start(index) + t * sweep.dilation for (sweep, index), t in zip(placed, tap, strict=True)
-            ]
+            inputs = [sweep.start(index) + t * sweep.dilation for (sweep, index), t in zip(placed, tap, strict=True)]
             yield offset_of(inputs, self.steps[: len(inputs)]), tap
 
     def weight_at(self, out_channel: Index, in_channel: Index, tap: Sequence[Index]) -> Pointer:
@@ -148,17 +80,26 @@ class _Task:
         flat = flat_index(tap, [sweep.kernel for sweep in self.spec.sweeps])
         return self.weights + offset_of((out_channel, in_channel, flat), self.spec.weights.strides)
 
-    def divisor(self, position: Sequence[Index]) -> Value:
-        """How many inputs an average counts along the leading axes."""
-        placed = zip(self.spec.sweeps, position, strict=False)
-        count = math.prod(sweep.count(index, bool(self.spec.count_padding)) for sweep, index in placed)
-        return self.k.coerce(maximum(count, 1), I64).to(F32)
+    def prefetch(self, place: Pointer, elements: int) -> None:
+        if self.spec.prefetch_distance is not None:
+            (place + self.spec.prefetch_distance).prefetch(elements)
 
-    def finish(self, total: Value, divisor: Value) -> Value:
-        return total.to(F32) if self.spec.count_padding is None else total.to(F32) / divisor
+    def finish(self, total: Value, position: Sequence[Index], across: Value | None = None) -> Value:
+        """`across` is what an average counts along the last axis, when that differs from lane to lane."""
+        spec, result = self.spec, total.to(F32)
+        if spec.divisor is None:
+            return result
+        if spec.divisor == "window":
+            count: Index = math.prod(sweep.kernel for sweep in spec.sweeps)
+        else:
+            placed = zip(spec.sweeps, position, strict=False)
+            count = maximum(math.prod(s.counted_taps(index, spec.divisor == "padded input") for s, index in placed), 1)
+        divisor = count.to(F32) if isinstance(count, Value) else float(count)
+        return result / (divisor if across is None else across * divisor)
 
-    def site_at(self, position: Sequence[Index]) -> Site:
-        return self.site.moved(_PIXEL, flat_index(position, [sweep.out for sweep in self.spec.sweeps]))
+    def site_at(self, channel: Index, position: Sequence[Index]) -> Site:
+        pixel = flat_index(position, [sweep.out for sweep in self.spec.sweeps])
+        return self.site.moved(_PIXEL, pixel).moved(_CHANNEL, channel)
 
 
 def window_over_channels(k: Kernel, spec: Windows) -> None:
@@ -166,125 +107,108 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
     task, sweep = _Task(k, spec, channels_inside=True), spec.sweeps[-1]
     group_in, group_out = spec.group_in, spec.group_out
 
-    def taps_of(position: Sequence[Index], spans: list[tuple[Index, Index | None]]) -> Iterator[_Taps]:
-        def load(offset: Index, member: int, x: Index) -> list[Value]:
-            loaded = [
-                (task.source + offset + first // group_out * group_in + x * task.steps[-1]).load(
-                    (k.lanes if count is None else count) // group_out * group_in
-                )
-                for first, count in spans
-            ]
-            spread = [lane // group_out * group_in + member for lane in range(k.lanes)]
-            return loaded if group_out == 1 else [pick([vector], spread) for vector in loaded]
+    def load(spans: list[Span], offset: Index, member: int, x: Index) -> list[Value]:
+        vectors = []
+        for first, count in spans:
+            place = task.source + offset + first // group_out * group_in + x * task.steps[-1]
+            task.prefetch(place, k.lanes * (member == 0))
+            vectors.append(place.load((k.lanes if count is None else count) // group_out * group_in))
+        spread = [lane // group_out * group_in + member for lane in range(k.lanes)]
+        return vectors if group_out == 1 else [pick([vector], spread) for vector in vectors]
 
-        def weights(member: int, outer: Sequence[Index], tap: Index) -> list[Value | None]:
-            return [
-                spec.weights and task.weight_at(c, member, (*outer, tap)).load(count) for c, count in spans
-            ]
-
-        for offset, outer in task.outer_taps(position):
-            for member in range(group_in):
-                yield _Taps(
-                    partial(load, offset, member), partial(weights, member, outer), [None] * len(spans)
-                )
+    def weights(spans: list[Span], member: int, outer: Sequence[Index], tap: Index) -> list[Value]:
+        return [task.weight_at(first, member, (*outer, tap)).load(count) for first, count in spans]
 
     for position in k.grid(task.box[:-1]):
-        for x, tile in sweep.tiles(k, *task.box[-1], spec.tile):
-            site, divisor = task.site_at((*position, x)), task.divisor((*position, x))
-            for spans in k.vector_spans(*task.channels, 1 if tile else spec.vectors):
-                totals = _fold_tile(k, spec, sweep, x, tile, len(spans), taps_of(position, spans))
-                for r, row in enumerate(totals):
+        for x in spec.tile.firsts(k, sweep, *task.box[-1]):
+            for spans in k.vector_spans(*task.channels, spec.vectors):
+                others = (
+                    Taps(
+                        partial(load, spans, offset, member),
+                        spec.weights and partial(weights, spans, member, outer),
+                    )
+                    for offset, outer in task.outer_taps(position)
+                    for member in range(group_in)
+                )
+                for r, row in enumerate(fold_tile(k, spec.fold, spec.tile, sweep, x, len(spans), others)):
                     for total, (first, count) in zip(row, spans, strict=True):
-                        here = site.moved(_CHANNEL, first).moved(_PIXEL, r)
-                        here.write(task.finish(total, divisor), _CHANNEL, count)
+                        site = task.site_at(first, (*position, x)).moved(_PIXEL, r)
+                        site.write(task.finish(total, (*position, x + r)), _CHANNEL, count)
 
 
 def window_over_width(k: Kernel, spec: Windows) -> None:
     """Lanes lie along the width, and a tile along the height. There are at least two spatial axes."""
     task, (*_, rows, sweep) = _Task(k, spec, channels_inside=False), spec.sweeps
-    lanes, vectors, stride = k.lanes, range(spec.vectors), sweep.stride
+    lanes, stride, offsets = k.lanes, sweep.stride, range(0, spec.vectors * k.lanes, k.lanes)
     phases = stride if sweep.dilation == 1 and stride <= MAX_SHUFFLED_STRIDE else 1
     reach = spec.vectors * lanes * stride + (sweep.kernel - 1) * sweep.dilation
 
-    def tap_runs(is_edge: bool) -> Iterator[tuple[Index, int]]:
-        """Taps along the width, as the first and the number that the same loads serve."""
+    def tap_runs(is_edge: bool) -> Iterator[list[Index]]:
+        """Taps along the width, in runs that the same loads serve."""
         if sweep.kernel <= _MAX_UNROLLED_LOADS * phases and (k.target.cheap_masks or not is_edge):
-            yield from ((tap, min(phases, sweep.kernel - tap)) for tap in range(0, sweep.kernel, phases))
+            yield from ([*range(sweep.kernel)[tap : tap + phases]] for tap in range(0, sweep.kernel, phases))
         else:
-            yield from ((tap, 1) for tap in k.range(sweep.kernel))
+            yield from ([tap] for tap in k.range(sweep.kernel))
 
-    def taps_of(position: Sequence[Index], x: Index, channels: list[Index], is_edge: bool) -> Iterator[_Taps]:
-        def load(plane: Pointer, places: list[Any], count: int, y: Index) -> list[Value]:
-            row = plane + y * task.steps[-2]
-            loaded = [
-                (row + at).load_phases(stride, count, valid, spec.fold.identity) for at, valid in places
-            ]
-            return [each[phase] for phase in range(count) for each in loaded for _ in channels]
+    def load(plane: Pointer, places: list[Any], run: list[Index], y: Index) -> list[Value]:
+        row = plane + y * task.steps[-2]
+        if isinstance(run[0], Value) or run[0] == 0:
+            task.prefetch(row + places[0][0], len(offsets) * lanes * min(stride, MAX_SHUFFLED_STRIDE))
+        loaded = [(row + at).load_phases(stride, len(run), valid, spec.fold.identity) for at, valid in places]
+        return [each[phase] for phase in range(len(run)) for each in loaded for _ in range(spec.tile_channels)]
 
-        def weights(
-            member: Index, outer: Sequence[Index], taps: list[Index], y_tap: Index
-        ) -> list[Value | None]:
-            return [
-                spec.weights and task.weight_at(channel, member, (*outer, y_tap, tap))[0]
-                for tap in taps
-                for _ in vectors
-                for channel in channels
-            ]
+    def weights(channel: Index, member: Index, places: list[Any], taps: list[Any], y_tap: Index) -> list[Value]:
+        # Weights are zeroed where they meet padding, or an infinite one would make a NaN. Masking the
+        # multiply-add instead makes LLVM 22 drop the mask from the load that feeds it.
+        return [
+            select(valid.mask(phase, stride), weight.splat(lanes), 0) if valid and sweep.is_padded else weight
+            for phase, (*outer, x_tap) in enumerate(taps)
+            for _, valid in places
+            for m in range(spec.tile_channels)
+            for weight in [task.weight_at(channel + m, member, (*outer, y_tap, x_tap))[0]]
+        ]
 
+    def taps_of(position: Sequence[Index], x: Index, channel: Index, row: Bounds | None) -> Iterator[Taps]:
         for member in k.range(spec.group_in):
-            plane = (
-                task.source + (channels[0] // spec.group_out * spec.group_in + member) * task.channel_stride
-            )
+            plane = task.source + (channel // spec.group_out * spec.group_in + member) * task.channel_stride
             for offset, outer in task.outer_taps(position):
-                for tap, count in tap_runs(is_edge):
-                    starts = [sweep.start(x + v * lanes) + tap * sweep.dilation for v in vectors]
-                    places = [(at, (-at, sweep.size - at) if is_edge else None) for at in starts]
-                    # An infinite weight times padding must add nothing.
-                    masks = [
-                        plane.lanes_within(valid, phase, stride)
-                        if valid and spec.weights and sweep.interior
-                        else None
-                        for phase in range(count)
-                        for _, valid in places
-                        for _ in channels
-                    ]
-                    taps = [tap + phase for phase in range(count)]
-                    yield _Taps(
-                        partial(load, plane + offset, places, count),
-                        partial(weights, member, outer, taps),
-                        masks,
-                    )
+                for run in tap_runs(row is not None):
+                    shifts = [each * stride + run[0] * sweep.dilation for each in offsets]
+                    places = [(sweep.start(x) + shift, row and row.seen_from(shift)) for shift in shifts]
+                    factors = spec.weights and partial(weights, channel, member, places, [(*outer, x) for x in run])
+                    yield Taps(partial(load, plane + offset, places, run), factors)
 
-    def divisor_across(x: Index) -> Value:
-        bounds = (bound - sweep.start(x) for bound in sweep.counted_bounds(bool(spec.count_padding)))
-        offsets = k.lane_constants(range(0, lanes * stride, stride))
-        first, stop = sweep.taps_within(
-            *(k.coerce(clamp(b, 0, reach), I64).to(I32) - offsets for b in bounds)
-        )
-        counted: Value = maximum(stop - first, 1).to(F32)
-        return counted
+    def count_across(x: Index) -> Value | None:
+        if spec.divisor in (None, "window"):
+            return None
+        bounds = (bound - sweep.start(x) for bound in sweep.counted_bounds(spec.divisor == "padded input"))
+        starts = k.lane_constants(range(0, lanes * stride, stride))
+        first, stop = sweep.taps_within(*(k.coerce(clamp(b, 0, reach), I64).to(I32) - starts for b in bounds))
+        count: Value = maximum(stop - first, 1).to(F32)
+        return count
 
     left, right = task.box[-1]
     for position in k.grid(task.box[:-2]):
-        for y, tile in rows.tiles(k, *task.box[-2], spec.tile):
-            for x in k.range(left, right, spec.vectors * lanes):
-                start = sweep.start(x)
-                is_inside = (start >= 0) & (start + reach <= sweep.size) & (x + spec.vectors * lanes <= right)
-                site = task.site_at((*position, y, x))
-                divisors = [task.divisor((*position, y)) * divisor_across(x + v * lanes) for v in vectors]
-                for is_edge in k.cases(k.target.free_masks or ~is_inside):
-                    counts = [clamp(right - x - v * lanes, 0, lanes) if is_edge else None for v in vectors]
-                    for channel in k.range(*task.channels, spec.tile_channels):
-                        channels = [channel + m for m in range(spec.tile_channels)]
-                        others = taps_of(position, x, channels, is_edge)
-                        totals = _fold_tile(k, spec, rows, y, tile, len(vectors) * len(channels), others)
-                        for r, row in enumerate(totals):
+        for y in spec.tile.firsts(k, rows, *task.box[-2]):
+            for x in k.range(left, right, offsets.stop):
+                start, across = sweep.start(x), [count_across(x + each) for each in offsets]
+                is_near_edge = (start < 0) | (start + reach > sweep.size) | (x + offsets.stop > right)
+                for is_edge in k.cases(k.target.free_masks or is_near_edge):
+                    counts = [clamp(right - x - each, 0, lanes) if is_edge else None for each in offsets]
+                    bounds = Bounds.between(k, -start, sweep.size - start, reach) if is_edge else None
+                    first, stop = task.channels
+                    is_one = is_static(spec.channel_block, spec.tile_channels)
+                    for channel in [first] if is_one else k.range(first, stop, spec.tile_channels):
+                        others, width = (
+                            taps_of(position, x, channel, bounds),
+                            len(offsets) * spec.tile_channels,
+                        )
+                        corner = task.site_at(channel, (*position, y, x))
+                        for r, row in enumerate(fold_tile(k, spec.fold, spec.tile, rows, y, width, others)):
                             for index, total in enumerate(row):
-                                v, m = divmod(index, len(channels))
-                                here = site.moved(_CHANNEL, channels[m]).moved(
-                                    _PIXEL, r * sweep.out + v * lanes
-                                )
-                                here.write(task.finish(total, divisors[v]), _PIXEL, counts[v])
+                                v, m = divmod(index, spec.tile_channels)
+                                site = corner.moved(_CHANNEL, m).moved(_PIXEL, r * sweep.out + offsets[v])
+                                site.write(task.finish(total, (*position, y + r), across[v]), _PIXEL, counts[v])
 
 
 def window_over_taps(k: Kernel, spec: Windows) -> None:
@@ -302,5 +226,5 @@ def window_over_taps(k: Kernel, spec: Windows) -> None:
                     place = offset + sweep.start(position[-1]) * task.steps[-1] + tap * step
                     for total, plane in zip(totals, planes, strict=True):
                         total.add((plane + place).load(taps, stride=step, fill=spec.fold.identity))
-            result = task.finish(across_lanes(totals, spec.fold), task.divisor(position))
-            task.site_at(position).moved(_CHANNEL, channel).write(result, _CHANNEL, count)
+            result = task.finish(across_lanes(totals, spec.fold), position)
+            task.site_at(channel, position).write(result, _CHANNEL, count)

@@ -9,11 +9,10 @@ from lanewise.core.layout import channel_order, is_channels_last
 from lanewise.core.problems import ConvProblem
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis, Window, integer, make_window
-from lanewise.kernels.fold import Fold
-from lanewise.primitives._tune import TUNE
+from lanewise.kernels.fold import LONGEST_FLOAT32_SUM, Fold
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.product import plan_product
-from lanewise.primitives.product_blocking import LONGEST_FLOAT32_SUM
+from lanewise.primitives.product_blocking import LONGEST_OUTER_KERNEL
 from lanewise.primitives.sliding import (
     Sliding,
     drop_idle_axes,
@@ -41,9 +40,7 @@ class Convolution(NamedTuple):
                 "and 1 to 3 kernel sizes, each at least 1"
             )
         if weight.shape[0] % integer("groups", self.groups):
-            raise ValueError(
-                f"groups is {self.groups}; it must divide weight's {weight.shape[0]} output channels"
-            )
+            raise ValueError(f"groups is {self.groups}; it must divide weight's {weight.shape[0]} output channels")
         return make_window(weight.shape[2:], self.stride, self.padding, self.dilation)
 
     def check(self, *tensors: Tensor) -> Outcome:
@@ -63,76 +60,85 @@ class Convolution(NamedTuple):
             )
         problem = ConvProblem(batch, channels, weight.shape[0], self.groups, window.over(sizes))
         order = channel_order(len(x.shape), is_channels_last(x.shape, x.strides))
-        return Outcome(
-            problem, (batch, weight.shape[0], *(axis.out for axis in problem.axes)), order, bias_axis=1
-        )
+        return Outcome(problem, (batch, weight.shape[0], *(axis.out for axis in problem.axes)), order, bias_axis=1)
 
-    def plan(
-        self, planner: Planner, problem: ConvProblem, destination: Destination, *tensors: Tensor
-    ) -> None:
+    def plan(self, planner: Planner, problem: ConvProblem, destination: Destination, *tensors: Tensor) -> None:
         x, weight = tensors
-        rank, lanes = len(x.shape), planner.target.lanes
-        channels_last = is_channels_last(x.shape, x.strides)
+        rank, lanes, channels_last = len(x.shape), planner.target.lanes, is_channels_last(x.shape, x.strides)
         if not weight.can_merge(2, rank) or 1 not in weight.strides:
             weight = in_order(planner, weight, tuple(range(rank)), expand=range(2, rank))
         weight = weight.merge(2, rank)
         (_, group_in, taps), group_out = weight.shape, problem.out_channels // problem.groups
-        x, axes = drop_idle_axes(x, problem.axes)
-        fold, last = Fold("sum", wide=group_in * taps > LONGEST_FLOAT32_SUM), axes[-1]
-        job = Sliding("convolution", x, axes, fold, weights=weight, group_in=group_in, group_out=group_out)
+        fold = Fold("dot", wide=group_in * taps > LONGEST_FLOAT32_SUM)
+        job = Sliding("convolution", *drop_idle_axes(x, problem.axes), fold, None, False, weight, group_in, group_out)
 
-        is_narrow = group_out < lanes and 0 < group_in
-        width_fill = last.out / math.ceil(last.out / lanes) / lanes
-        if channels_last and problem.in_channels > 1:
-            if is_narrow and problem.groups > 1 and lanes % group_out == 0 and group_in <= group_out:
+        if group_out < lanes and group_in > 0:  # one group's output channels would leave lanes empty
+            if channels_last and problem.groups > 1 and lanes % group_out == 0 and group_in <= group_out:
                 return plan_over_channels(planner, job, destination)
-        elif is_narrow and suits_width_lanes(last, lanes) and width_fill > group_out / lanes:
-            if not channels_last or group_out == 1:
-                if taps > 1 or last.out != last.size or group_in == 1:
-                    return plan_over_planes(planner, job, destination)
-        _plan_contraction(planner, job, destination, problem.groups, channels_last, width_fill)
+            has_planes = not channels_last or problem.in_channels == problem.out_channels == 1
+            fills_more = _fill(job.axes[-1].out, lanes) > _fill(group_out, lanes)
+            is_product = _is_matrix(job) and group_in > 1
+            if has_planes and fills_more and not is_product and suits_width_lanes(job.axes[-1], lanes):
+                return plan_over_planes(planner, job, destination)
+        _plan_contraction(planner, job, weight, destination, channels_last)
+
+
+def _fill(size: int, lanes: int) -> float:
+    return size / math.ceil(size / lanes) / lanes
+
+
+def _is_matrix(job: Sliding) -> bool:
+    """Each image is a matrix of channels by pixels, which the weights multiply from the left."""
+    pixels = job.x.shape[-1]
+    return job.axes == (Axis(pixels, pixels),) and job.x.strides[-1] == 1
 
 
 def _plan_contraction(
-    planner: Planner,
-    job: Sliding,
-    destination: Destination,
-    groups: int,
-    channels_last: bool,
-    width_fill: float,
+    planner: Planner, job: Sliding, weight: Tensor, destination: Destination, channels_last: bool
 ) -> None:
-    assert job.weights
-    result, axes, lanes = destination.tensor, job.axes, planner.target.lanes
-    rank, last = len(result.shape), axes[-1]
-    x = job.x.split(1, groups, job.group_in)  # image, group, channel, spatial…
-    weight = job.weights.split(0, groups, job.group_out)  # group, output, input, tap
-    spatial = range(3, len(x.shape))
-    writes_channels = result.shape[1] > 1 and (result.strides[1] == 1 or math.prod(result.shape[2:]) == 1)
-    writes_channels |= channels_last and result.strides[-1] != 1
-    order = channel_order(rank, writes_channels)
-    with usable(planner, destination, order, range(2, rank), 1 if writes_channels else 2) as destination:
-        destination = destination.view(
-            lambda t: t.split(1, groups, job.group_out)
-        )  # image, group, output, pixel
-        is_matrix = axes == (Axis(last.size, last.size),) and x.strides[-1] == 1 and not writes_channels
-        channel_fill = job.group_out / math.ceil(job.group_out / lanes) / lanes
-        if is_matrix and width_fill > channel_fill * job.group_in / (job.group_in + TUNE("sw", 16)):
-            # Each image is a matrix of channels by pixels, which the weights multiply from the left.
-            a = weight.merge(2, 4).insert(1).broadcast((x.shape[0], groups, 1, job.group_out, job.group_in))
-            b = x.transpose(0, 1, 3, 2).insert(3)
-            rows, written = [Axis(job.group_out, job.group_out)], destination.view(lambda t: t.insert(2))
-            name = "1×1 convolution, output channels by pixels"
-            return plan_product(
-                planner, a, rows, b, written, fixed_depth=True, fixed_columns=False, name=name
-            )
+    result, lanes, groups = destination.tensor, planner.target.lanes, weight.shape[0] // job.group_out
+    rank, pixels = len(result.shape), math.prod(result.shape[2:])
+    x, weight = job.x.split(1, groups, job.group_in), weight.split(0, groups, job.group_out)
+    writes_channels = pixels == 1 or (channels_last and result.strides[-1] != 1)
+    writes_channels |= result.shape[1] > 1 and result.strides[1] == 1
+    order, lane_axis = channel_order(rank, writes_channels), 1 if writes_channels else 2
+    # Lanes along the channels would need the input and the result transposed.
+    transposing = 1 + 8 / max(job.group_in, 1) + 4 / job.group_out
+    prefers_pixels = not writes_channels and _fill(pixels, lanes) > _fill(job.group_out, lanes) / transposing
+    with usable(planner, destination, order, range(2, rank), lane_axis) as flat:
+        written = flat.view(lambda tensor: tensor.split(1, groups, job.group_out))
+        if prefers_pixels and _is_matrix(job):
+            _plan_channels_by_pixels(planner, x, weight, written)
+        else:
+            _plan_pixels_by_channels(planner, x, job.axes, weight, written)
 
-        a, b = x.transpose(1, 0, *spatial, 2), weight.transpose(0, 1, 3, 2)
-        wants_dot = job.group_out < lanes and last.kernel >= lanes // 2 or b.shape[2] > LONGEST_FLOAT32_SUM
-        if wants_dot and x.strides[2] != 1 and x.strides[-1] == 1 and job.group_in > 1:
-            # Terms lie side by side only along the width, so the channels become one more axis of the window.
-            a = x.transpose(1, 0, 2, *spatial).insert(len(x.shape))
-            b = in_order(planner, weight, (0, 1, 2, 3), expand=(2, 3)).merge(2, 4).insert(3)
-            axes = (Axis(job.group_in, 1, job.group_in), *axes)
-        written = destination.view(lambda t: t.transpose(1, 0, 3, 2))
-        name = "direct convolution, pixels by output channels"
-        plan_product(planner, a, axes, b, written, fixed_depth=True, fixed_columns=True, name=name)
+
+def _plan_channels_by_pixels(planner: Planner, x: Tensor, weight: Tensor, destination: Destination) -> None:
+    """`x` and the destination are [image, group, channel, pixel], and `weight` is [group, output, input, 1]."""
+    groups, outputs, inputs, _ = weight.shape
+    plan_product(
+        planner,
+        weight.merge(2, 4).insert(1).broadcast((x.shape[0], groups, 1, outputs, inputs)),
+        [Axis(outputs, outputs)],
+        x.transpose(0, 1, 3, 2).insert(3),
+        destination.view(lambda tensor: tensor.insert(2)),
+        fixed_depth=True,
+        fixed_columns=False,
+        name="1×1 convolution, output channels by pixels",
+    )
+
+
+def _plan_pixels_by_channels(
+    planner: Planner, x: Tensor, axes: tuple[Axis, ...], weight: Tensor, destination: Destination
+) -> None:
+    """`x` is [image, group, channel, spatial…], and `weight` is [group, output, input, tap]."""
+    (_, outputs, inputs, taps), lanes, spatial = weight.shape, planner.target.lanes, range(3, len(x.shape))
+    a, b = x.transpose(1, 0, *spatial, 2), weight.transpose(0, 1, 3, 2)
+    wants_dot = (outputs < lanes and axes[-1].kernel >= lanes // 2) or taps > LONGEST_OUTER_KERNEL
+    if wants_dot and inputs > 1 and x.strides[-1] == 1 != x.strides[2]:
+        # Terms lie side by side only along the width, so the channels become one more axis of the window.
+        a, axes = x.transpose(1, 0, 2, *spatial).insert(len(x.shape)), (Axis(inputs, 1, inputs), *axes)
+        b = in_order(planner, weight, (0, 1, 2, 3), expand=(2, 3)).merge(2, 4).insert(3)
+    written = destination.view(lambda tensor: tensor.transpose(1, 0, 3, 2))
+    name = "direct convolution, pixels by output channels"
+    plan_product(planner, a, axes, b, written, fixed_depth=True, fixed_columns=True, name=name)

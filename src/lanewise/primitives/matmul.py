@@ -31,9 +31,7 @@ class InnerProduct(NamedTuple):
         problem = LinearProblem(math.prod(x.shape[:-1]), depth, features)
         return Outcome(problem, (*x.shape[:-1], features), tuple(range(len(x.shape))))
 
-    def plan(
-        self, planner: Planner, problem: LinearProblem, destination: Destination, *tensors: Tensor
-    ) -> None:
+    def plan(self, planner: Planner, problem: LinearProblem, destination: Destination, *tensors: Tensor) -> None:
         x, weight = tensors
         _plan(planner, x.insert(0), weight, destination.view(lambda t: t.insert(0)), fixed=True)
 
@@ -50,9 +48,7 @@ class MatrixProduct(NamedTuple):
         rank = max(len(a), len(b), 2)
         left, right = ((1,) * (rank - len(shape)) + shape for shape in (a, b if len(b) > 1 else (*b, 1)))
         if left[-1] != right[-2]:
-            raise ValueError(
-                f"a {a} has rows of {left[-1]}, but b {b} has columns of {right[-2]}; they must be equal"
-            )
+            raise ValueError(f"a {a} has rows of {left[-1]}, but b {b} has columns of {right[-2]}; they must be equal")
         if any(1 != m != n != 1 for m, n in zip(left[:-2], right[:-2], strict=True)):
             raise ValueError(
                 f"the batch axes of a {a} and b {b} do not broadcast; each pair must be equal, or hold a 1"
@@ -61,9 +57,7 @@ class MatrixProduct(NamedTuple):
         shape = (*problem.batch_shape, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
         return Outcome(problem, shape, tuple(range(len(shape))))
 
-    def plan(
-        self, planner: Planner, problem: MatmulProblem, destination: Destination, *tensors: Tensor
-    ) -> None:
+    def plan(self, planner: Planner, problem: MatmulProblem, destination: Destination, *tensors: Tensor) -> None:
         a, b = tensors
         if len(b.shape) == 1:
             b, destination = b.insert(1), destination.view(lambda t: t.insert(len(t.shape)))
@@ -96,6 +90,4 @@ def _plan(planner: Planner, a: Tensor, b: Tensor, destination: Destination, fixe
         b = b.restride((*b.shape[:-4], columns, 1, depth), (*b.strides[:-4], b.strides[-2], 0, b.strides[-1]))
         rows = [Axis(a.shape[-2], a.shape[-2])]
         destination = destination.with_tensors(written)
-        plan_product(
-            planner, a, rows, b, destination, fixed_depth=fixed, fixed_columns=fixed, name="matrix product"
-        )
+        plan_product(planner, a, rows, b, destination, fixed_depth=fixed, fixed_columns=fixed, name="matrix product")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from lanewise.codegen.kernel import Kernel, Runtime, View, carve, separate
+from lanewise.codegen.kernel import Kernel, Runtime, View, carve, scratch_bytes, separate
 from lanewise.core.layout import Order
 from lanewise.core.problems import Problem
 from lanewise.core.program import IDENTITY, Program
@@ -17,7 +17,7 @@ from lanewise.kernels.sweep import Sweep
 from lanewise.runtime.plan import WORKSPACE_SLOT, Plan, Step
 from lanewise.targets import Target
 
-CYCLES_PER_THREAD = 5000
+CYCLES_PER_THREAD = 2500
 """Less work than this does not repay waking a thread."""
 
 
@@ -41,15 +41,11 @@ class Destination(NamedTuple):
 
     def epilogue(self, lane_axis: int) -> Epilogue:
         def operand_view(tensor: Tensor) -> View:
-            is_row = not any(
-                stride for a, stride in enumerate(tensor.strides) if a != lane_axis % len(tensor.shape)
-            )
+            is_row = not any(stride for a, stride in enumerate(tensor.strides) if a != lane_axis % len(tensor.shape))
             return view_of(tensor, *(range(len(tensor.shape)) if is_row else [lane_axis]))
 
         numbers = None if self.numbers is None else view_of(self.numbers, 0)
-        return Epilogue(
-            self.program, view_of(self.tensor, lane_axis), tuple(map(operand_view, self.operands)), numbers
-        )
+        return Epilogue(self.program, view_of(self.tensor, lane_axis), tuple(map(operand_view, self.operands)), numbers)
 
 
 class Outcome(NamedTuple):
@@ -63,6 +59,8 @@ class Outcome(NamedTuple):
 
 class Operator(Protocol):
     """An operator with its options, as a hashable value."""
+
+    def __hash__(self) -> int: ...
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -106,9 +104,7 @@ class Planner:
     ) -> None:
         source, parameters = separate(generator, spec, self.target)
         threads = min(tasks, self.threads_for(cycles))
-        self._steps.append(
-            Step(source, tuple(parameters), tasks, threads, carve(scratch)[-1], cycles, description)
-        )
+        self._steps.append(Step(source, tuple(parameters), tasks, threads, scratch_bytes(scratch), cycles, description))
 
     def reserve_workspace(self, size: int) -> Tensor:
         offset = carve(self._workspace)[-1] // 4
@@ -135,7 +131,6 @@ def view_of(tensor: Tensor, *lane_axes: int) -> View:
 
 def sweep_of(axis: Axis, block: int) -> Sweep:
     """The window's shape is compiled in, and the sizes around it are not."""
-    first, stop = axis.interior
     return Sweep(
         size=Runtime(axis.size),
         out=Runtime(axis.out),
@@ -145,7 +140,7 @@ def sweep_of(axis: Axis, block: int) -> Sweep:
         dilation=axis.dilation,
         before=Runtime(axis.before),
         after=Runtime(axis.after),
-        interior=None if (first, stop) == (0, axis.out) else (Runtime(first), Runtime(stop)),
+        is_padded=axis.is_padded,
     )
 
 
@@ -156,7 +151,7 @@ def even_block(size: int, wanted: float, multiple: int = 1) -> int:
 
 
 def box_blocks(sizes: Sequence[int], wanted: float, multiple: int = 1) -> list[int]:
-    """A box of about `wanted` items that is contiguous in row-major order."""
+    """A box of about `wanted` items, contiguous in row-major order. `multiple` is for the last axis."""
     blocks: list[int] = []
     for size in reversed(sizes):
         is_open = blocks == list(reversed(sizes))[: len(blocks)]

@@ -10,6 +10,7 @@ from lanewise.core.problems import PoolKind, PoolProblem
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis, Window, integer, is_sequence, make_window, per_axis, spread
 from lanewise.kernels.fold import Fold
+from lanewise.kernels.window import Divisor
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.sliding import Sliding, drop_idle_axes, plan_over_channels, plan_over_planes
 
@@ -50,23 +51,15 @@ class Pooling(NamedTuple):
             raise ValueError(f"x has shape {x.shape}; its spatial axes must not be empty")
         else:
             outs = zip(sizes, spread("output_size", self.size, len(sizes)), strict=True)
-            axes = tuple(
-                Axis(size, size if out is None else integer("output_size", out, 0)) for size, out in outs
-            )
+            axes = tuple(Axis(size, size if out is None else integer("output_size", out, 0)) for size, out in outs)
         order = channel_order(len(x.shape), is_channels_last(x.shape, x.strides))
-        return Outcome(
-            PoolProblem(batch, channels, axes, self.kind), (batch, channels, *(a.out for a in axes)), order
-        )
+        return Outcome(PoolProblem(batch, channels, axes, self.kind), (batch, channels, *(a.out for a in axes)), order)
 
-    def plan(
-        self, planner: Planner, problem: PoolProblem, destination: Destination, *tensors: Tensor
-    ) -> None:
+    def plan(self, planner: Planner, problem: PoolProblem, destination: Destination, *tensors: Tensor) -> None:
         (x,), axes, adaptive = tensors, problem.axes, False
         over_channels = problem.channels > 1 and is_channels_last(x.shape, x.strides)
         if self.kind == "adaptive":
-            axes = tuple(
-                Axis(a.size, a.out, math.ceil(a.size / a.out), max(1, a.size // a.out)) for a in axes
-            )
+            axes = tuple(Axis(a.size, a.out, math.ceil(a.size / a.out), max(1, a.size // a.out)) for a in axes)
             adaptive = any(axis.size % axis.out for axis in axes)
         if not adaptive:
             for index, axis in enumerate(axes):  # ceil_mode's last window must not see what was cropped
@@ -76,10 +69,15 @@ class Pooling(NamedTuple):
                 for axis, size in zip(axes, x.shape[2:], strict=True)
             )
             x, axes = drop_idle_axes(x, axes)
-        taps = math.prod(min(axis.kernel, axis.size) for axis in axes)
         if self.kind == "max":
             job = Sliding("max pooling", x, axes, Fold("max"))
         else:
-            fold = Fold("sum", wide=taps > _LONGEST_FLOAT32_MEAN)
-            job = Sliding("average pooling", x, axes, fold, self.kind == "avg_p", adaptive)
+            job = Sliding("average pooling", x, axes, Fold("sum"), self._divisor(axes, adaptive), adaptive)
+            job = job._replace(fold=Fold("sum", wide=job.terms > _LONGEST_FLOAT32_MEAN))
         (plan_over_channels if over_channels else plan_over_planes)(planner, job, destination)
+
+    def _divisor(self, axes: tuple[Axis, ...], adaptive: bool) -> Divisor:
+        if self.kind == "avg_p":
+            fits = all(a.overhang[1] <= a.after for a in axes)
+            return "window" if fits else "padded input"
+        return "input" if adaptive or any(a.is_padded for a in axes) else "window"

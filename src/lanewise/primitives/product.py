@@ -9,17 +9,21 @@ from lanewise.codegen.kernel import Runtime, View
 from lanewise.core.layout import dense_strides
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
-from lanewise.kernels.contract import Contraction, contract
-from lanewise.kernels.fold import Fold
+from lanewise.kernels.contract import contract
+from lanewise.kernels.contraction import Contraction, Staging
+from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
 from lanewise.primitives.planner import Destination, Planner, count_blocks, sweep_of, view_of
 from lanewise.primitives.product_blocking import (
-    LONGEST_FLOAT32_SUM,
     Product,
     Tiling,
     choose_partition,
     choose_tiling,
 )
 from lanewise.primitives.staging import in_order, pack
+
+_LEAST_STAGED_DEPTH = 16  # fewer planes than this are read as well where they lie
+_MAX_STAGED_BYTES = 2**21
+_SHORT_SUM = 640  # terms after which the way out through memory no longer shows
 
 
 def plan_product(
@@ -39,52 +43,68 @@ def plan_product(
     fixed is compiled in.
     """
     target, (*batch, columns, taps, depth) = planner.target, b.shape
-    images, last = a.shape[len(batch)], axes[-1]
-    a_step = 1 if depth == 1 else a.strides[-1]
+    transposes_result = columns > 1 and destination.tensor.strides[-1] != 1
+    image_axis = len(batch)
+    is_one_image = (
+        tuple(axes) == (Axis(a.shape[-2], a.shape[-2]),)
+        and not transposes_result
+        and all(tensor.can_merge(image_axis, image_axis + 2) for tensor in (a, *destination.tensors))
+    )
+    if is_one_image:
+        a, *written = (t.merge(image_axis, image_axis + 2).insert(image_axis) for t in (a, *destination.tensors))
+        axes, destination = [Axis(a.shape[-2], a.shape[-2])], destination.with_tensors(written)
+    a_step, last = 1 if depth == 1 else a.strides[-1], axes[-1]
     taps_touch = last.kernel > 1 and last.dilation * a.strides[-2] == depth * a_step
     product = Product(
         batch=math.prod(batch),
-        row_shape=(images, *(axis.out for axis in axes)),
+        row_shape=(a.shape[image_axis], *(axis.out for axis in axes)),
         taps=taps,
         depth=depth,
         columns=columns,
         run=0 if a_step != 1 else depth * (last.kernel if taps_touch else 1),
         a_row_bytes=4 * depth * math.prod(min(axis.kernel, axis.stride) for axis in axes),
-        is_padded=any(axis.interior != (0, axis.out) for axis in axes),
+        is_padded=any(axis.is_padded for axis in axes),
+        edge_taps=last.kernel if sum(last.overhang) > last.out * last.stride / 16 else 0,
         b_is_constant=planner.is_constant(b),
         b_strides=b.strides[-3:],
-        transposes_result=columns > 1 and destination.tensor.strides[-1] != 1,
+        stages_a=a.strides[-2] == 1 != a_step and depth >= _LEAST_STAGED_DEPTH and taps * columns >= 32,
+        transposes_result=transposes_result,
     )
     tiling = choose_tiling(product, target)
-    partition = choose_partition(product, tiling, target, planner.threads_for(tiling.cycles))
+    partition = choose_partition(product, tiling, planner.threads_for(tiling.cycles), target.lanes)
     image_block, *pixel_blocks = partition.row_blocks
     column_tasks = count_blocks([columns], [tiling.panel * partition.panels_per_task])
-    is_deep = tiling.depth_block < depth
-    b_view = _feed_view(planner, b, tiling)
+    is_deep, is_dot = tiling.depth_block < depth, tiling.dot is not None
+    staging = _staging(a, axes, partition.row_blocks, target.lanes) if product.stages_a and not is_dot else None
+    is_short = product.terms <= _SHORT_SUM and len(destination.program) <= MAX_UNROLLED_PROGRAM
     spec = Contraction(
         batch=tuple(map(Runtime, batch)),
-        images=Runtime(images),
-        image_block=Runtime(image_block),
+        images=1 if is_one_image else Runtime(product.row_shape[0]),
+        image_block=1 if is_one_image else Runtime(image_block),
+        is_one_image=is_one_image,
         sweeps=tuple(map(sweep_of, axes, pixel_blocks)),
         depth=depth if fixed_depth else Runtime(depth),
         depth_block=tiling.depth_block if fixed_depth else Runtime(tiling.depth_block),
         columns=columns if fixed_columns else Runtime(columns),
         panel=tiling.panel,
         panels_per_task=Runtime(partition.panels_per_task),
-        column_tasks=(Runtime(column_tasks), Runtime(1))[:: 1 if partition.columns_outside else -1],  # type: ignore[arg-type]
+        column_tasks=tuple(map(Runtime, (column_tasks, 1) if partition.columns_outside else (1, column_tasks))),
         a=view_of(a, -1),
-        b=b_view,
-        epilogue=destination.epilogue(-2 if product.transposes_result else -1),
+        b=_feed_view(planner, b, tiling),
+        epilogue=destination.epilogue(-2 if transposes_result else -1),
         tile_rows=tiling.rows,
+        chains=tiling.chains,
         last_vectors=math.ceil(columns % tiling.panel / target.lanes) or None,
         feed=tiling.feed,
-        dot=(Fold("sum", product.terms > LONGEST_FLOAT32_SUM), tiling.dot_width)
-        if tiling.dot_width
-        else None,
-        joins_taps=taps_touch and not is_deep and (tiling.feed != "in place" or bool(tiling.dot_width)),
+        dot=tiling.dot,
+        staging=staging,
+        joins_taps=taps_touch and not (staging or is_deep) and (is_dot or tiling.feed != "in place"),
         is_deep=is_deep,
+        tap_block=tiling.tap_block,
         depth_outside=tiling.depth_outside,
-        transposes_result=product.transposes_result,
+        transposes_result=transposes_result,
+        writes_from_registers=is_short and not (is_deep or tiling.tap_block or is_dot or transposes_result),
+        prefetches=tiling.prefetches,
     )
     planner.add(
         contract,
@@ -96,13 +116,32 @@ def plan_product(
     )
 
 
+def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], lanes: int) -> Staging | None:
+    """None if the box would not stay in cache, as with a very wide dilation."""
+    image_block, *blocks = row_blocks
+    spans = [min(axis.size, (block - 1) * axis.stride + axis.extent) for axis, block in zip(axes, blocks, strict=True)]
+    rank, whole_axes = len(a.shape), 0
+    while (
+        whole_axes + 1 < len(axes)
+        and blocks[-1 - whole_axes] == axes[-1 - whole_axes].out
+        and a.can_merge(rank - 3 - whole_axes, rank - 1)
+    ):
+        whole_axes += 1
+        spans[-whole_axes] = axes[-whole_axes].size
+    pitch = math.ceil(a.shape[-1] / lanes) * lanes
+    pitch += 16 * (pitch % 128 == 0)  # or a transpose would store to few cache sets
+    if 4 * image_block * math.prod(spans) * pitch > _MAX_STAGED_BYTES:
+        return None
+    return Staging(tuple(map(Runtime, spans)), whole_axes, pitch)
+
+
 def _feed_view(planner: Planner, b: Tensor, tiling: Tiling) -> View:
     """`b` with an axis of panels, laid out as the tiling reads it."""
-    rank, (columns, taps, depth) = len(b.shape), b.shape[-3:]
+    rank, (columns, _, depth) = len(b.shape), b.shape[-3:]
     if tiling.feed == "packed":
         packed = view_of(_pack_panels(planner, b, tiling.panel))
         return packed._replace(strides=(*packed.strides[:-3], 1, depth * tiling.panel, tiling.panel))
-    if tiling.dot_width:
+    if tiling.dot:
         b = in_order(planner, b, tuple(range(rank)), expand=(rank - 2, rank - 1))
     panels = b.split(rank - 3, math.ceil(columns / tiling.panel), tiling.panel)
     if columns == 1:
@@ -130,10 +169,11 @@ def _pack_panels(planner: Planner, b: Tensor, panel: int) -> Tensor:
 
 
 def _describe(name: str, tiling: Tiling, spec: Contraction) -> str:
-    lanes = "depth" if tiling.dot_width else "columns"
+    lanes = "depth" if tiling.dot else "columns"
     parts = [
-        f"{name}: tile {tiling.rows}×{tiling.dot_width or tiling.panel}, lanes along the {lanes} ({tiling.reason})",
+        f"{name}: tile {tiling.rows}×{tiling.dot.columns if tiling.dot else tiling.panel}, lanes along the {lanes} ({tiling.reason})",
         f"second factor {tiling.feed}",
+        *["input transposed in cache"] * bool(spec.staging),
         *["taps along the width joined into one run"] * spec.joins_taps,
         *[f"depth in blocks of {tiling.depth_block}"] * spec.is_deep,
         *["result transposed in cache"] * spec.transposes_result,

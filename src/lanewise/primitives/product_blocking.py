@@ -9,17 +9,24 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lanewise.kernels.contract import Feed
-from lanewise.primitives._tune import TUNE
-from lanewise.primitives.planner import box_blocks, even_block
+from lanewise.kernels.contraction import DotTile, Feed
+from lanewise.kernels.fold import LONGEST_FLOAT32_SUM, Fold
+from lanewise.primitives.planner import box_blocks, count_blocks, even_block
 from lanewise.targets import Target
 
-LONGEST_FLOAT32_SUM = 16384
-"""Terms that one float32 accumulator may take before rounding threatens the error bound."""
-
-_BLOCK_TERMS = int(TUNE("kb", 1280))
+LONGEST_OUTER_KERNEL = 16384  # taps, which an outer tile cannot cut into blocks
 _CACHE_BYTES = 384 * 1024  # what one factor may hold of a core's own cache
-_TRANSPOSE_CYCLES = 3.5  # for one vector
+_PACKING_CYCLES = {
+    "packed": 0,
+    "in place": 0,
+    "copied": 2,
+    "transposed by tap": 4,
+    "transposed": 4,
+}  # a vector
+_FAR_BYTES = 2**23  # more than this is unlikely to be in any cache
+_BUSY_SUMS = 8  # independent sums that keep the multiply-add units busy
+_MAX_TASK_ROWS = 1024
+_TASK_CYCLES = 4000  # enough to outweigh the cost of starting one
 
 
 class Product(NamedTuple):
@@ -35,9 +42,12 @@ class Product(NamedTuple):
     """Terms that lie side by side in `a`. 0 if its depth is strided."""
     a_row_bytes: int
     is_padded: bool
+    edge_taps: int
+    """Along the last axis, if a good share of its windows hold padding. Else 0."""
     b_is_constant: bool
     b_strides: tuple[int, ...]
     """Column, tap, depth."""
+    stages_a: bool
     transposes_result: bool
 
     @property
@@ -49,6 +59,10 @@ class Product(NamedTuple):
         return self.taps * self.depth
 
     @property
+    def b_bytes(self) -> int:
+        return 4 * self.terms * self.columns
+
+    @property
     def b_is_depth_major(self) -> bool:
         """Each column of `b` is contiguous, tap after tap."""
         _, tap, depth = self.b_strides
@@ -58,13 +72,15 @@ class Product(NamedTuple):
 class Tiling(NamedTuple):
     rows: int
     panel: int
-    dot_width: int
-    """Columns in a tile whose lanes lie along the depth. 0 if they lie along the columns."""
+    dot: DotTile | None
     feed: Feed
     depth_block: int
     depth_outside: bool
+    prefetches: bool
     cycles: float
     reason: str
+    chains: int = 1
+    tap_block: int | None = None
 
 
 class Partition(NamedTuple):
@@ -75,102 +91,125 @@ class Partition(NamedTuple):
 
 def choose_tiling(product: Product, target: Target) -> Tiling:
     outer, dot = _outer_tiling(product, target), _dot_tiling(product, target)
-    return dot if dot.cycles < outer.cycles or product.taps > LONGEST_FLOAT32_SUM else outer
+    return dot if dot.cycles < outer.cycles or product.taps > LONGEST_OUTER_KERNEL else outer
+
+
+def _outer_tile(columns: int, target: Target) -> tuple[int, int]:
+    """Rows and vectors."""
+    vectors, widest = math.ceil(columns / target.lanes), target.tile_vectors
+    if widest > 1 and vectors % widest and vectors % (widest + 1) == 0:  # equal panels share out evenly
+        widest += 1
+    width = math.ceil(vectors / math.ceil(vectors / widest))
+    fitting = (target.registers - width - target.product_temporaries) // width
+    return min(fitting, target.address_registers - 2, 10 if width == 1 else 8), width
+
+
+def _choose_feed(product: Product, target: Target) -> Feed:
+    column_stride, tap_stride, depth_stride = product.b_strides
+    if product.b_is_constant:
+        return "packed"
+    if column_stride == 1 or product.columns == 1:
+        # Far-apart rows crowd into few cache sets, which matters once a block is read many times.
+        is_crowded = abs(depth_stride) > 128 and product.terms > (64 if depth_stride % 256 == 0 else 512)
+        has_dear_tail = product.columns % target.lanes and not target.cheap_masks
+        most_rows = 1.5 * target.tile_vectors * target.lanes if is_crowded else 256
+        return "copied" if has_dear_tail or (product.rows > most_rows and abs(depth_stride) > 128) else "in place"
+    if tap_stride == 1 and product.taps > 1 and (depth_stride == product.taps or product.depth == 1):
+        return "transposed"
+    return "transposed by tap" if depth_stride == 1 else "copied"
 
 
 def _outer_tiling(product: Product, target: Target) -> Tiling:
+    (rows, width), feed = _outer_tile(product.columns, target), _choose_feed(product, target)
     vectors = math.ceil(product.columns / target.lanes)
-    panels = math.ceil(vectors / target.tile_vectors)
-    width = math.ceil(vectors / panels)
-    fitting = (target.registers - width - target.product_temporaries) // width
-    rows = min(fitting, target.address_registers - (2 if width == 1 else 4), 10 if width == 1 else 8)
+    panels = math.ceil(vectors / width)
 
-    column_stride, tap_stride, depth_stride = product.b_strides
-    feed: Feed
-    if product.b_is_constant:
-        feed = "packed"
-    elif column_stride == 1 or product.columns == 1:
-        is_read_often = product.rows > TUNE("ip", 2) * rows and product.terms * abs(depth_stride) > 8192
-        has_dear_tail = product.columns % target.lanes and not target.cheap_masks
-        feed = "copied" if is_read_often or has_dear_tail else "in place"
-    elif (
-        product.taps > 1
-        and (tap_stride, depth_stride) == (1, product.taps)
-        or (product.depth == 1 == tap_stride)
-    ):
-        feed = "transposed"
-    else:
-        feed = "transposed by tap" if depth_stride == 1 else "copied"
-
-    # A wide `b` that is read once or twice is best read along its rows, a few at a time.
-    depth_outside = column_stride == 1 and feed != "packed" and panels > 4 and product.rows <= 64
-    depth_outside &= product.terms * product.columns * 4 > _CACHE_BYTES
-    block_terms = (
-        (TUNE("do1", 16) if feed == "in place" else TUNE("do2", 128)) if depth_outside else _BLOCK_TERMS
-    )
+    # A large row-major `b` that few rows use is best read in order, a few of its rows at a time.
+    is_wide = product.b_strides[0] == 1 and feed != "packed" and product.b_bytes > _FAR_BYTES / 2
+    depth_outside = is_wide and product.rows <= 64 and product.terms > 512
+    block_terms = (16 if product.rows <= rows else 64) if depth_outside else LONGEST_FLOAT32_SUM
+    block_terms = max(block_terms, math.isqrt(product.terms) // 4)  # or adding up the blocks would lose accuracy
+    tap_block = None
+    if product.edge_taps >= 16 and product.rows < rows * product.row_shape[-1]:
+        tap_block = max(4, min(16, 384 // max(product.depth, 1)))
+        block_terms *= product.edge_taps // tap_block
     blocks = min(product.depth, math.ceil(product.terms / block_terms))
     depth_block = math.ceil(product.depth / blocks) if blocks else 1
     if depth_block > target.lanes and blocks > 1:
         depth_block = math.ceil(depth_block / target.lanes) * target.lanes
 
-    tile_cycles = max(product.rows * vectors / 2, 4 * panels * math.ceil(product.rows / rows))
-    packing = {"packed": 0, "in place": 0, "copied": 1}.get(feed, _TRANSPOSE_CYCLES) * vectors
-    cycles = product.terms * (tile_cycles + packing) + product.rows * (2 * vectors + 4 * panels)
-    reason = f"{product.columns} columns fill {product.columns / vectors / target.lanes:.0%} of the lanes"
+    chains = max(1, min(4, _BUSY_SUMS // (product.rows * width), (target.registers - 2) // (product.rows + 1) // width))
+    is_streamed = feed == "packed" or (feed == "in place" and product.taps == 1)
+    step_cycles = max(product.rows * vectors / 2, 4 * panels * math.ceil(product.rows / rows) / chains)
+    cycles = product.terms * (step_cycles + _PACKING_CYCLES[feed] * vectors) + product.rows * (2 * vectors + 4 * panels)
     return Tiling(
-        rows, width * target.lanes, 0, feed, depth_block, depth_outside, product.batch * cycles, reason
+        rows=rows if chains == 1 else product.rows,
+        chains=chains,
+        tap_block=tap_block,
+        panel=width * target.lanes,
+        dot=None,
+        feed=feed,
+        depth_block=depth_block,
+        depth_outside=depth_outside,
+        prefetches=is_streamed and product.rows > 2 * rows and product.b_bytes > 4 * _CACHE_BYTES / 3,
+        cycles=product.batch * cycles,
+        reason=f"{product.columns} columns fill {product.columns / vectors / target.lanes:.0%} of the lanes",
     )
 
 
 def _dot_tiling(product: Product, target: Target) -> Tiling:
-    registers = target.registers // (2 if product.terms > LONGEST_FLOAT32_SUM else 1)
-    width = even_block(product.columns, 4 if registers > 16 else 2 if registers > 4 else 1)
-    width = min(width, target.lanes, 4 if registers > 16 else 2 if registers > 4 else 1)
+    is_wide = product.terms > LONGEST_FLOAT32_SUM * target.lanes
+    registers = target.registers // (2 if is_wide else 1)
+    widest = 4 if registers > 16 else 2 if registers > 4 else 1
+    width = math.ceil(product.columns / math.ceil(product.columns / widest))
     rows = max(1, min(4, (registers - width - 1 - target.product_temporaries) // width))
-    loads = (
-        product.terms / product.run * math.ceil(product.run / target.lanes)
-        if product.run
-        else 8 * product.terms
-    )
-    accumulators = min(rows, product.rows) * width
-    cycles = (
-        product.rows * product.columns * (loads * max(0.5 + 0.6 / width, 4 / accumulators) + 3 + 6 / width)
-    )
+    run_loads = math.ceil(product.run / target.lanes) / product.run if product.run else 8
+    load_cycles = max(0.5 + 0.6 / width, 4 / min(rows, product.rows) / width)
+    cycles = product.rows * product.columns * (product.terms * run_loads * load_cycles + 3 + 6 / width)
     if not (product.b_is_constant or product.b_is_depth_major):
-        cycles += 2 * _TRANSPOSE_CYCLES * product.terms * math.ceil(product.columns / target.lanes)
-    reason = "there are few columns" if product.columns < target.lanes else "few rows would not repay packing"
-    depth = max(product.depth, 1)
-    return Tiling(rows, target.lanes, width, "in place", depth, False, product.batch * cycles, reason)
+        cycles += 2 * _PACKING_CYCLES["transposed"] * product.terms * math.ceil(product.columns / target.lanes)
+    return Tiling(
+        rows=rows,
+        panel=target.lanes,
+        dot=DotTile(Fold("dot", is_wide), width),
+        feed="in place",
+        depth_block=max(product.depth, 1),
+        depth_outside=False,
+        prefetches=product.rows * product.a_row_bytes > _FAR_BYTES,
+        cycles=product.batch * cycles,
+        reason="there are few columns" if product.columns < target.lanes else "few rows would not repay packing",
+    )
 
 
-def choose_partition(product: Product, tiling: Tiling, target: Target, threads: int) -> Partition:
+def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int) -> Partition:
+    """Tall tasks read `b` less often, and small ones even out between threads."""
     panels = math.ceil(product.columns / tiling.panel)
-    a_bytes, b_bytes = product.rows * product.a_row_bytes, 4 * product.terms * product.columns
-    packs = tiling.feed not in ("packed", "in place")
-    # Many small tasks even out between threads; each should still outweigh the cost of starting it.
-    wanted_tasks = 1 if threads == 1 else max(threads, min(TUNE("tpt", 24) * threads, tiling.cycles / 5000))
-    wanted_tasks /= product.batch
+    a_bytes, b_bytes = product.rows * product.a_row_bytes, product.b_bytes
+    # What a task pays for each panel whatever its height, as the time of so many rows.
+    overhead = 0.5 + 2 * _PACKING_CYCLES[tiling.feed] + 3 * (b_bytes > _CACHE_BYTES)
+    overhead += 3 * (product.is_padded and len(product.row_shape) > 2)
+    overhead += 4 * product.transposes_result
+    tallest = min(max(_CACHE_BYTES / max(product.a_row_bytes, 1), 32 * overhead), _MAX_TASK_ROWS)
+    if b_bytes <= _CACHE_BYTES:  # nothing is gained by height, and short tasks write nearly in order
+        tallest = min(tallest, max(96 * overhead, 4 * _TASK_CYCLES * product.batch * product.rows / tiling.cycles))
 
-    cached_rows = min(max(_CACHE_BYTES / max(product.a_row_bytes, 1), 96), 1024)
-    least_rows = 4 * tiling.rows
-    if product.is_padded and len(product.row_shape) > 2:  # border pixels of several lines make a tile
-        least_rows = max(least_rows, min(TUNE("ml", 4) * product.row_shape[-1], cached_rows))
-    if packs:
-        rows = max(cached_rows, 384)
-        if panels * product.rows / rows < 2 * threads / product.batch:
-            rows = product.rows / math.ceil(threads / math.gcd(threads, panels * product.batch))
-    elif b_bytes <= _CACHE_BYTES:
-        rows = max(least_rows, min(cached_rows, TUNE("sr", 192), product.rows / wanted_tasks))
-    else:
-        rows = max(least_rows, min(cached_rows, product.rows * panels / wanted_tasks))
-    multiple = target.lanes if product.transposes_result else tiling.rows
-    row_blocks = box_blocks(product.row_shape, min(rows, 1024), multiple)
+    def duration(blocks: list[int]) -> float:
+        row_tasks = count_blocks(product.row_shape, blocks)
+        rounds = math.ceil(product.batch * row_tasks * panels / threads)
+        straggler = 0 if threads == 1 else math.prod(blocks) * 0.125
+        return rounds * (product.rows / row_tasks + overhead) + straggler
 
-    row_tasks = product.rows / math.prod(row_blocks)
+    heights = [min(tallest, product.rows) / parts for parts in (1, 1.3, 1.6, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)]
+    multiple = lanes if product.transposes_result else tiling.rows
+    candidates = (box_blocks(product.row_shape, rows, multiple if rows > 8 * multiple else 1) for rows in heights)
+    row_blocks = min(candidates, key=duration)
+
+    wanted_tasks = 1 if threads == 1 else max(threads, min(24 * threads, tiling.cycles / _TASK_CYCLES))
+    row_tasks = product.batch * count_blocks(product.row_shape, row_blocks)
     panels_per_task = even_block(panels, panels * row_tasks / wanted_tasks)
     if tiling.depth_outside:
         kept_panels = _CACHE_BYTES / (4 * tiling.panel * math.prod(row_blocks))
         panels_per_task = math.ceil(panels / (threads * math.ceil(panels / threads / kept_panels)))
     return Partition(
-        row_blocks, panels_per_task, columns_outside=b_bytes > a_bytes and a_bytes < 2 * _CACHE_BYTES
+        row_blocks, panels_per_task, b_bytes > a_bytes and a_bytes < 2 * _CACHE_BYTES and not product.stages_a
     )

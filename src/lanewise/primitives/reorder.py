@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from lanewise.codegen.kernel import Runtime
+from lanewise.codegen.kernel import Kernel, Runtime
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
 from lanewise.codegen.types import F32, Type
 from lanewise.core.layout import order_of, parse_tag, tag_of
 from lanewise.core.problems import ReorderProblem
 from lanewise.core.tensor import Tensor, merge_axes
+from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
 from lanewise.kernels.map import Mapping, map_interleaved, map_rows, map_transposed
 from lanewise.primitives.planner import (
     Destination,
@@ -21,8 +23,6 @@ from lanewise.primitives.planner import (
     even_block,
     view_of,
 )
-
-from lanewise.primitives._tune import TUNE
 
 _TASK_ELEMENTS = 8192
 
@@ -40,9 +40,7 @@ class Reorder(NamedTuple):
         order = source if self.layout is None else parse_tag(self.layout, len(x.shape))
         return Outcome(ReorderProblem(x.shape, tag_of(source), tag_of(order)), x.shape, order)
 
-    def plan(
-        self, planner: Planner, problem: ReorderProblem, destination: Destination, *tensors: Tensor
-    ) -> None:
+    def plan(self, planner: Planner, problem: ReorderProblem, destination: Destination, *tensors: Tensor) -> None:
         plan_copy(planner, tensors[0], destination)
 
 
@@ -59,44 +57,59 @@ def _normal_form(tensors: list[Tensor]) -> list[Tensor]:
 def plan_copy(planner: Planner, source: Tensor, destination: Destination) -> None:
     if not source.size:
         return
-    tensors, lanes = _normal_form([source, *destination.tensors]), planner.target.lanes
+    tensors = _normal_form([source, *destination.tensors])
     source, last = tensors[0], len(tensors[0].shape) - 1
-    across = next((a for a in range(last) if source.strides[a] == 1 and source.shape[a] > 1), None)
-    generator, description = map_rows, "copy along rows"
-    if across is not None and source.strides[last] not in (0, 1):
-        order = [axis for axis in range(last) if axis != across] + [across, last]
-        tensors = [tensor.transpose(*order) for tensor in tensors]
-        generator, description = map_transposed, f"transpose in {lanes}×{lanes} register tiles"
-        (columns, rows), written = tensors[0].shape[-2:], tensors[1].strides[-2:]
-        if columns <= MAX_SHUFFLED_STRIDE and source.strides[last] == columns:
-            generator, description = map_interleaved, f"split {columns} interleaved rows"
-        elif rows <= MAX_SHUFFLED_STRIDE and written == (rows, 1):
-            tensors = [tensor.transpose(*range(last - 1), last, last - 1) for tensor in tensors]
-            generator, description = map_interleaved, f"interleave {rows} rows"
-    source, destination = tensors[0], destination.with_tensors(tensors[1:])
+    across = next((axis for axis in range(last) if source.strides[axis] == 1 and source.shape[axis] > 1), None)
+    if across is None or source.strides[last] in (0, 1):
+        return _plan_rows(planner, source, destination.with_tensors(tensors[1:]))
 
-    shape: list[int] = [Runtime(size) for size in source.shape]
-    view = view_of(source, -1)
-    if generator is map_rows:
-        blocks = box_blocks(shape, _TASK_ELEMENTS, 4 * lanes)
-        if 1 < source.strides[-1] <= MAX_SHUFFLED_STRIDE:
-            view = view._replace(strides=(*view.strides[:-1], int(source.strides[-1])))
-    else:
-        if generator is map_interleaved:
-            shape[-2], view = source.shape[-2], view_of(source, -1, -2)
-            inner = [shape[-2], even_block(shape[-1], _TASK_ELEMENTS / shape[-2], lanes)]
-        else:
-            rows = even_block(shape[-1], max(TUNE("tr", 64), _TASK_ELEMENTS / shape[-2]), lanes)
-            inner = [even_block(shape[-2], max(TUNE("tc", 64), _TASK_ELEMENTS / rows), lanes), rows]
-        blocks = [*box_blocks(shape[:-2], _TASK_ELEMENTS / math.prod(inner)), *inner]
-    element = F32 if source.itemsize == 4 else Type("int", 8 * source.itemsize)
-    spec = Mapping(
-        tuple(shape),
-        tuple(map(Runtime, blocks)),
-        element,
-        view,
-        destination.epilogue(-1),
-        unroll=4 if planner.target.registers > 8 and len(destination.program) < 16 else 1,
+    outer = [axis for axis in range(last) if axis != across]
+    columns, rows = source.shape[across], source.shape[last]
+    is_split = columns <= MAX_SHUFFLED_STRIDE and source.strides[last] == columns
+    written = tensors[1].strides
+    is_mixed = not is_split and rows <= MAX_SHUFFLED_STRIDE and (written[across], written[last]) == (rows, 1)
+    source, *others = (t.transpose(*outer, *((last, across) if is_mixed else (across, last))) for t in tensors)
+    (_plan_interleaved if is_split or is_mixed else _plan_transposed)(planner, source, destination.with_tensors(others))
+
+
+def _mapping(source: Tensor, destination: Destination, inner_blocks: list[int]) -> Mapping:
+    """Blocks are given for the last few axes."""
+    outer = box_blocks(source.shape[: -len(inner_blocks)], _TASK_ELEMENTS / math.prod(inner_blocks))
+    return Mapping(
+        shape=tuple(map(Runtime, source.shape)),
+        block=tuple(map(Runtime, outer + inner_blocks)),
+        element=F32 if source.itemsize == 4 else Type("int", 8 * source.itemsize),
+        source=view_of(source, -1),
+        epilogue=destination.epilogue(-1),
     )
-    cycles = source.size / lanes * (2 if generator is map_rows else 4) + 4 * source.size / source.shape[-1]
-    planner.add(generator, spec, tasks=count_blocks(shape, blocks), cycles=cycles, description=description)
+
+
+def _add(planner: Planner, generator: Callable[[Kernel, Mapping], None], spec: Mapping, description: str) -> None:
+    vectors = math.prod(spec.shape[:-1]) * math.ceil(spec.shape[-1] / planner.target.lanes)
+    cycles = vectors * (2 if generator is map_rows else 4) + 4 * math.prod(spec.shape[:-1])
+    planner.add(generator, spec, tasks=count_blocks(spec.shape, spec.block), cycles=cycles, description=description)
+
+
+def _plan_rows(planner: Planner, source: Tensor, destination: Destination) -> None:
+    unroll = 4 if planner.target.registers > 8 and len(destination.program) <= MAX_UNROLLED_PROGRAM else 1
+    spec = _mapping(source, destination, [even_block(source.shape[-1], _TASK_ELEMENTS, 4 * planner.target.lanes)])
+    if 1 < source.strides[-1] <= MAX_SHUFFLED_STRIDE:
+        spec = spec._replace(source=spec.source._replace(strides=(*spec.source.strides[:-1], int(source.strides[-1]))))
+    _add(planner, map_rows, spec._replace(unroll=unroll), "copy along rows")
+
+
+def _plan_interleaved(planner: Planner, source: Tensor, destination: Destination) -> None:
+    *_, phases, length = source.shape
+    spec = _mapping(source, destination, [phases, even_block(length, _TASK_ELEMENTS / phases, planner.target.lanes)])
+    spec = spec._replace(shape=(*spec.shape[:-2], phases, spec.shape[-1]), source=view_of(source, -1, -2))
+    _add(planner, map_interleaved, spec, f"shuffle {phases} interleaved rows")
+
+
+def _plan_transposed(planner: Planner, source: Tensor, destination: Destination) -> None:
+    (*_, columns, rows), lanes = source.shape, planner.target.lanes
+    # Scattered stores cost less than scattered loads, unless they all fall in a few cache sets.
+    reads_in_order = destination.tensor.strides[-2] * source.itemsize % 1024 != 0
+    height = even_block(rows, max(32 if reads_in_order else 256, _TASK_ELEMENTS / columns), lanes)
+    spec = _mapping(source, destination, [even_block(columns, _TASK_ELEMENTS / height, lanes), height])
+    description = f"transpose in {lanes}×{lanes} register tiles"
+    _add(planner, map_transposed, spec._replace(reads_in_order=reads_in_order), description)

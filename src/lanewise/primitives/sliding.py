@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lanewise.codegen.kernel import Runtime
+from lanewise.codegen.kernel import Kernel, Runtime
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
 from lanewise.core.layout import channel_order
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
 from lanewise.kernels.fold import Fold
-from lanewise.kernels.window import Windows, window_over_channels, window_over_taps, window_over_width
-from lanewise.primitives._tune import TUNE
+from lanewise.kernels.sweep import Sweep
+from lanewise.kernels.window import (
+    Divisor,
+    Windows,
+    window_over_channels,
+    window_over_taps,
+    window_over_width,
+)
+from lanewise.kernels.window_tile import WindowTile
 from lanewise.primitives.planner import (
     Destination,
     Planner,
@@ -26,8 +33,8 @@ from lanewise.primitives.planner import (
 from lanewise.primitives.staging import in_order, usable
 from lanewise.targets import Target
 
-_TASK_LOADS = TUNE("tl", 4096)  # never a function of the thread count, since tiles start where tasks do
-_MAX_SHARED_KERNEL = 7
+_FAR_ELEMENTS = 2**22  # an input this large is unlikely to be in any cache
+_MAX_UNROLLED_KERNEL = 13
 _MAX_WIDTH_REACH = 2**24  # lane positions are 32-bit
 
 
@@ -38,24 +45,47 @@ class Sliding(NamedTuple):
     x: Tensor
     axes: tuple[Axis, ...]
     fold: Fold
-    count_padding: bool | None = None
+    divisor: Divisor | None = None
     adaptive: bool = False
     weights: Tensor | None = None
     group_in: int = 1
     group_out: int = 1
 
+    @property
+    def terms(self) -> int:
+        return self.group_in * math.prod(min(axis.kernel, axis.size) for axis in self.axes)
+
+
+class _Blocking(NamedTuple):
+    generator: Callable[[Kernel, Windows], None]
+    summary: str
+    cycles: float
+    channel_block: int
+    pixel_blocks: list[int]
+    tile: WindowTile = WindowTile(1)
+    vectors: int = 1
+    tile_channels: int = 1
+    prefetch_distance: int | None = None
+
+    @property
+    def lane_axis(self) -> int | None:
+        """Of the result, as [image, channel, pixel]."""
+        return None if self.generator is window_over_taps else 1 if self.generator is window_over_channels else 2
+
 
 def drop_idle_axes(x: Tensor, axes: Sequence[Axis]) -> tuple[Tensor, tuple[Axis, ...]]:
-    """Removes spatial axes of size 1 that nothing slides along, and merges neighbours that nothing slides across."""
-    kept = [
-        index for index, axis in enumerate(axes) if not (axis.size == axis.out == 1 and axis.is_pointwise)
-    ]
+    """Removes axes of size 1, and merges neighbours that no window moves across."""
+    kept = [index for index, axis in enumerate(axes) if not (axis.size == axis.out == 1 and axis.is_pointwise)]
     kept = kept or [0]
     x, remaining = x.transpose(0, 1, *(2 + index for index in kept)), [axes[index] for index in kept]
+    for index, axis in enumerate(remaining):
+        if axis.is_pointwise and (axis.stride == 1 or index < len(remaining) - 1):
+            x = x.narrow(2 + index, -axis.before, axis.out, step=axis.stride)
+            remaining[index] = Axis(axis.out, axis.out)
     for index in reversed(range(len(remaining) - 1)):
         pair, size = remaining[index : index + 2], x.shape[2 + index] * x.shape[3 + index]
         if x.can_merge(2 + index, 4 + index):
-            if all(axis.is_pointwise and axis.out == axis.size and axis.stride == 1 for axis in pair):
+            if all(axis == Axis(axis.size, axis.size) for axis in pair):
                 x, remaining[index : index + 2] = x.merge(2 + index, 4 + index), [Axis(size, size)]
             elif all(axis.is_global for axis in pair):
                 x, remaining[index : index + 2] = x.merge(2 + index, 4 + index), [Axis(size, 1, size)]
@@ -66,156 +96,160 @@ def suits_width_lanes(axis: Axis, lanes: int) -> bool:
     """Whether lanes do better across a row's windows than inside one window."""
     loads = axis.kernel * (max(1, axis.stride / 2) if axis.stride <= MAX_SHUFFLED_STRIDE else lanes)
     inside = axis.out * (math.ceil(axis.kernel / lanes) * (1 if axis.dilation == 1 else lanes) + 3)
-    return (
-        math.ceil(axis.out / lanes) * loads < inside and axis.extent + axis.stride * lanes < _MAX_WIDTH_REACH
-    )
-
-
-def _registers(job: Sliding, target: Target) -> int:
-    return target.registers // (2 if job.fold.wide else 1) - 1 - target.product_temporaries
-
-
-def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: int) -> tuple[int, bool]:
-    """The outputs in a tile along an axis, and whether they share their loads."""
-
-    def fits(tile: int) -> bool:
-        lines = len({r * axis.stride + t * axis.dilation for r in range(tile) for t in range(axis.kernel)})
-        return (tile * width + weights * axis.kernel if job.weights else lines * width + 1) <= registers
-
-    shares = axis.kernel <= _MAX_SHARED_KERNEL and axis.stride < axis.extent and fits(2)
-    most = max(t for t in range(2, 9) if fits(t)) if shares else min(4, (registers - weights) // width)
-    inside = axis.interior[1] - axis.interior[0]
-    if job.adaptive or inside < 2 or most < 2:
-        return 1, False
-    # Only a short axis gets a tile of its own size, since each size is another compilation.
-    return (math.ceil(inside / math.ceil(inside / most)) if inside <= 4 * most else most), shares
+    return math.ceil(axis.out / lanes) * loads < inside and axis.extent + axis.stride * lanes < _MAX_WIDTH_REACH
 
 
 def plan_over_channels(planner: Planner, job: Sliding, destination: Destination) -> None:
-    lanes, channels, rank = planner.target.lanes, destination.tensor.shape[1], len(job.x.shape)
     if job.x.strides[1] != 1:
-        job = job._replace(x=in_order(planner, job.x, channel_order(rank, True), expand=[1]))
+        job = job._replace(x=in_order(planner, job.x, channel_order(len(job.x.shape), True), expand=[1]))
     if job.weights:
         job = job._replace(weights=in_order(planner, job.weights, (2, 1, 0), expand=[0]))
-    registers = _registers(job, planner.target)
-    tile, shares = _choose_tile(job, job.axes[-1], registers - (job.group_out > 1), 1, 1)
-    loads = math.prod(axis.kernel for axis in job.axes) * job.group_in
-    channel_block = even_block(
-        channels, lanes * max(4, _TASK_LOADS / loads / min(job.axes[-1].out, 8)), 4 * lanes
-    )
-    pixels = max(
-        _TASK_LOADS / loads / math.ceil(channel_block / lanes), min(job.axes[-1].out, 16 * tile) * (tile > 1)
-    )
-    blocks = box_blocks([axis.out for axis in job.axes], pixels, tile)
-    vectors = max(1, min(4, registers // 3))
-    cycles = destination.tensor.size / min(lanes, channels) * (2 + loads / 2)
-    _add(
-        planner,
-        window_over_channels,
-        job,
-        destination,
-        channel_block,
-        blocks,
-        cycles,
-        tile,
-        shares,
-        vectors,
-        1,
-    )
+    _add(planner, job, destination, _block_channels(job, destination.tensor, planner))
 
 
 def plan_over_planes(planner: Planner, job: Sliding, destination: Destination) -> None:
-    lanes, channels = planner.target.lanes, destination.tensor.shape[1]
+    rank = len(job.x.shape)
     if job.x.strides[-1] != 1 and job.x.shape[-1] > 1:
-        rank = len(job.x.shape)
         job = job._replace(x=in_order(planner, job.x, channel_order(rank, False), expand=[rank - 1]))
-    registers, last = _registers(job, planner.target), job.axes[-1]
-    outer_taps = math.prod(axis.kernel for axis in job.axes[:-1]) * job.group_in
-    if not job.weights and (job.adaptive or not suits_width_lanes(last, lanes)):
-        planes = max(1, min(lanes, 8, registers - 2))
-        loads, outs = outer_taps * math.ceil(last.kernel / lanes) + 3, [axis.out for axis in job.axes]
-        blocks = box_blocks(outs, _TASK_LOADS / loads / planes)
-        channel_block = even_block(channels, _TASK_LOADS / loads / math.prod(blocks), planes)
-        cycles = destination.tensor.size * loads
-        return _add(
-            planner, window_over_taps, job, destination, channel_block, blocks, cycles, 1, False, 1, planes
-        )
+    if not job.weights and (job.adaptive or not suits_width_lanes(job.axes[-1], planner.target.lanes)):
+        return _add(planner, job, destination, _block_taps(job, destination.tensor, planner))
+    if rank == 3:
+        job = job._replace(x=job.x.insert(2), axes=(Axis(1, 1), *job.axes))
+    _add(planner, job, destination, _block_width(job, destination.tensor, planner))
 
-    if len(job.axes) == 1:
-        job = job._replace(x=job.x.insert(2), axes=(Axis(1, 1), last))
-    rows = job.axes[-2]
-    registers -= 1 + min(last.stride, MAX_SHUFFLED_STRIDE) + 2 * (not planner.target.free_masks)
-    tile_channels = max(n for n in range(1, 9) if job.group_out % n == 0 and (n == 1 or 3 * n <= registers))
-    phases = min(last.stride, last.kernel) if last.stride <= MAX_SHUFFLED_STRIDE else 1
-    tile, shares = _choose_tile(job, rows, registers, tile_channels, tile_channels * phases)
-    vectors = (
-        max(1, min(4, registers // 3 // tile_channels)) if rows.out == 1 and last.out >= 4 * lanes else 1
+
+def _free_registers(job: Sliding, target: Target) -> int:
+    return target.registers // (3 if job.fold.wide else 1) - 1 - target.product_temporaries
+
+
+def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: int, most: int) -> WindowTile:
+    """As many outputs as fit, when each takes `width` registers and each tap `weights`."""
+
+    def fits(outputs: int) -> bool:
+        lines = {r * axis.stride + tap * axis.dilation for r in range(outputs) for tap in range(axis.kernel)}
+        return (outputs * width + weights * axis.kernel if job.weights else len(lines) * width + 1) <= registers
+
+    if job.adaptive or job.fold.wide or axis.kernel > _MAX_UNROLLED_KERNEL:
+        return WindowTile(1)
+    most = max(outputs for outputs in range(1, most + 1) if outputs == 1 or fits(outputs))
+    # Only a short axis gets a tile of its own size, since each size is another compilation.
+    outputs = math.ceil(axis.out / math.ceil(axis.out / most)) if axis.out <= 5 * most else most
+    return WindowTile(outputs, axis.overhang) if outputs > 1 else WindowTile(1)
+
+
+def _task_cycles(planner: Planner, cycles: float) -> float:
+    threads = planner.threads_for(cycles)
+    return cycles if threads == 1 else min(cycles / threads, max(4000, cycles / threads / 16))
+
+
+def _block_channels(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
+    lanes, channels, last = planner.target.lanes, result.shape[1], job.axes[-1]
+    registers = _free_registers(job, planner.target) - (job.group_out > 1)
+    wanted_vectors = min(8, channels // lanes // 2) if last.is_global else 4  # only channels make a global pool's tasks
+    vectors = max(1, min(wanted_vectors, registers // (3 if job.weights else 1), channels // lanes))
+    tile = WindowTile(1)
+    if job.weights or last.extent > last.stride or vectors < 3:
+        tile = _choose_tile(job, last, registers, 1, 1, 8)
+    if tile.outputs > 1:
+        vectors = 1
+    vector_cycles = 2 + job.terms * (0.5 if last.stride < last.extent and last.out > 1 else 1)
+    pixel_cycles = vector_cycles * math.ceil(channels / lanes)
+    cycles = result.size / channels * pixel_cycles
+    wanted = _task_cycles(planner, cycles)
+    channel_block = even_block(channels, lanes * wanted / vector_cycles / tile.outputs, lanes * vectors)
+    blocks = box_blocks([axis.out for axis in job.axes], wanted / pixel_cycles, tile.outputs)
+    summary = f"lanes along the channels, which lie side by side; tile {tile.outputs}×{vectors * lanes}"
+    # A tile visits its pixels out of order, which the hardware cannot foresee.
+    is_scattered = tile.outputs > 1 and job.x.size > _FAR_ELEMENTS and job.terms <= 9
+    ahead = Runtime(max(1024, 2 * tile.outputs * last.stride * job.x.strides[-1])) if is_scattered else None
+    return _Blocking(window_over_channels, summary, cycles, Runtime(channel_block), blocks, tile, vectors, 1, ahead)
+
+
+def _block_taps(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
+    lanes, last = planner.target.lanes, job.axes[-1]
+    planes = max(1, min(lanes, 8, _free_registers(job, planner.target) - 2, result.shape[1]))
+    window_cycles = job.terms / max(min(last.kernel, last.size), 1) * math.ceil(min(last.kernel, last.size) / lanes) + 3
+    wanted = _task_cycles(planner, result.size * window_cycles) / window_cycles
+    blocks = box_blocks([axis.out for axis in job.axes], wanted / planes)
+    channel_block = even_block(result.shape[1], wanted / math.prod(blocks), planes)
+    summary = f"lanes inside the window, since windows are few, wide or uneven; tile of {planes} channels"
+    return _Blocking(
+        window_over_taps,
+        summary,
+        result.size * window_cycles,
+        Runtime(channel_block),
+        blocks,
+        tile_channels=planes,
     )
-    loads = outer_taps * last.kernel / lanes
-    width = even_block(last.out, max(_TASK_LOADS / loads / tile, 1024), vectors * lanes)
-    row_loads = loads * math.ceil(width / lanes) * lanes
-    outs = [axis.out for axis in job.axes[:-1]]
-    blocks = [*box_blocks(outs, max(_TASK_LOADS / row_loads, 2 * tile), tile), width]
-    channel_block = even_block(channels, _TASK_LOADS / row_loads / math.prod(blocks[:-1]), tile_channels)
-    cycles = destination.tensor.size / width * (row_loads * (1 if tile_channels == 1 else 0.5) + 4)
-    _add(
-        planner,
+
+
+def _block_width(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
+    lanes, (*_, rows, last) = planner.target.lanes, job.axes
+    phases = min(last.stride, last.kernel) if last.stride <= MAX_SHUFFLED_STRIDE else 1
+    registers = _free_registers(job, planner.target) - 2 * phases - 2 * (not planner.target.free_masks)
+    channels = max(n for n in range(1, 9) if job.group_out % n == 0 and (n == 1 or 3 * n <= registers))
+    most = 8 if job.weights or rows.stride == 1 else 4
+    tile = _choose_tile(job, rows, registers, channels, channels * phases, most)
+    vectors = 1 if tile.outputs > 1 else max(1, min(4, registers // 2 // channels, last.out // lanes))
+    vector_cycles = 2 + job.terms * (1 if channels == 1 else 0.5)
+    row_cycles = vector_cycles * math.ceil(last.out / lanes)
+    cycles = result.size / last.out * row_cycles
+    wanted = _task_cycles(planner, cycles) / channels
+    width = even_block(last.out, max(lanes * wanted / vector_cycles / tile.outputs, 256), vectors * lanes)
+    blocks = [*box_blocks([axis.out for axis in job.axes[:-1]], wanted / row_cycles, tile.outputs), width]
+    # Planes take turns inside a task, to share its masks, so together they should stay in the nearest cache.
+    plane = max(math.prod(job.x.shape[2:]) * job.group_in / job.group_out, 1)
+    planes = min(channels * wanted / row_cycles / math.prod(blocks[:-1]), 4096 / plane)
+    channel_block = even_block(result.shape[1], planes, channels)
+    summary = f"lanes along the width, whose pixels lie side by side; tile {tile.outputs * channels}×{vectors * lanes}"
+    if channel_block > channels:
+        channel_block = Runtime(channel_block)
+    is_far = job.x.size > (_FAR_ELEMENTS if channel_block > channels else 2**19) and tile.outputs > 1
+    ahead = max(1024, job.x.strides[-2] * rows.stride * tile.outputs, (channel_block - channels) * job.x.strides[1])
+    return _Blocking(
         window_over_width,
-        job,
-        destination,
+        summary,
+        cycles,
         channel_block,
         blocks,
-        cycles,
         tile,
-        shares,
         vectors,
-        tile_channels,
+        channels,
+        Runtime(ahead) if is_far else None,
     )
 
 
-def _add(
-    planner, generator, job, destination, channel_block, blocks, cycles, tile, shares, vectors, tile_channels
-):
-    images, channels, *spatial = destination.tensor.shape
-    lane_axis = 2 if generator is window_over_width else 1
-    order = channel_order(2 + len(spatial), generator is window_over_channels)
-    sweeps = tuple(map(sweep_of, job.axes, blocks))
+def _sweep(job: Sliding, blocking: _Blocking, axis: Axis, block: int) -> Sweep:
+    sweep = sweep_of(axis, block)
     if job.adaptive:
-        sweeps = tuple(sweep._replace(adaptive=True, kernel=1, interior=None) for sweep in sweeps)
-    elif not job.weights:  # a global pool's kernel follows the image size
-        sweeps = tuple(
-            s._replace(kernel=Runtime(s.kernel)) if a.is_global and generator is not window_over_width else s
-            for s, a in zip(sweeps, job.axes)
-        )
-    with usable(
-        planner,
-        destination,
-        order,
-        range(2, len(order)),
-        None if generator is window_over_taps else lane_axis,
-    ) as destination:
+        return sweep._replace(adaptive=True, kernel=1, stride=1, is_padded=False)
+    if axis.is_global and not job.weights and blocking.generator is not window_over_width:
+        return sweep._replace(kernel=Runtime(axis.kernel), stride=1)  # it follows the image's size
+    return sweep
+
+
+def _add(planner: Planner, job: Sliding, destination: Destination, blocking: _Blocking) -> None:
+    (images, channels, *_), rank = destination.tensor.shape, len(destination.tensor.shape)
+    lane_axis = blocking.lane_axis
+    with usable(planner, destination, channel_order(rank, lane_axis == 1), range(2, rank), lane_axis) as written:
         spec = Windows(
             fold=job.fold,
-            count_padding=job.count_padding,
+            divisor=job.divisor,
             images=Runtime(images),
             channels=Runtime(channels),
-            channel_block=Runtime(channel_block),
-            sweeps=sweeps,
+            channel_block=blocking.channel_block,
+            sweeps=tuple(_sweep(job, blocking, *pair) for pair in zip(job.axes, blocking.pixel_blocks, strict=True)),
             group_in=job.group_in,
             group_out=job.group_out,
-            source=view_of(job.x, 1 if generator is window_over_channels else -1),
+            source=view_of(job.x, 1 if lane_axis == 1 else -1),
             weights=job.weights and view_of(job.weights, 0, 2),
-            epilogue=destination.epilogue(lane_axis),
-            tile=tile,
-            shares_loads=shares,
-            vectors=vectors,
-            tile_channels=tile_channels,
+            epilogue=written.epilogue(lane_axis or 1),
+            tile=blocking.tile,
+            vectors=blocking.vectors,
+            tile_channels=blocking.tile_channels,
+            prefetch_distance=blocking.prefetch_distance,
         )
-        tasks = images * count_blocks([channels, *(axis.out for axis in job.axes)], [channel_block, *blocks])
-        planner.add(
-            generator,
-            spec,
-            tasks=tasks,
-            cycles=cycles,
-            description=f"{job.name} {generator.__name__} {tile} {shares} {vectors} {tile_channels} {channel_block} {blocks}",
-        )
+        sizes = [channels, *(axis.out for axis in job.axes)]
+        tasks = images * count_blocks(sizes, [blocking.channel_block, *blocking.pixel_blocks])
+        description = f"{job.name}; {blocking.summary}"
+        planner.add(blocking.generator, spec, tasks=tasks, cycles=blocking.cycles, description=description)

@@ -33,9 +33,7 @@ def plan_packing(planner: Planner, packing: Packing, buffer: Tensor) -> None:
 
 def in_order(planner: Planner, tensor: Tensor, order: Order, expand: Sequence[int] = ()) -> Tensor:
     """The tensor, dense in an order. Its broadcast axes stay broadcast, but for those to expand."""
-    shape = [
-        size if tensor.strides[a] or a in expand else min(size, 1) for a, size in enumerate(tensor.shape)
-    ]
+    shape = [size if tensor.strides[a] or a in expand else min(size, 1) for a, size in enumerate(tensor.shape)]
     source = tensor.restride(shape, tensor.strides)
     place = Tensor(0, source.shape, dense_strides(shape, order))
     if source.broadcast(shape).strides == place.broadcast(shape).strides:
@@ -61,9 +59,7 @@ def usable(
 
     result = written = destination.tensor
     if not suits(result, lambda stride: stride == 1):
-        written = planner.reserve_workspace(result.size).restride(
-            result.shape, dense_strides(result.shape, order)
-        )
+        written = planner.reserve_workspace(result.size).restride(result.shape, dense_strides(result.shape, order))
     operands = [
         operand
         if suits(operand, lambda stride: stride in (0, 1))

@@ -44,9 +44,7 @@ def _grouped(array: NDArray[Any], axis: int, groups: int) -> NDArray[Any]:
     return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
 
 
-def _add_by_tap(
-    y: NDArray[np.float64], x: NDArray[Any], weight: NDArray[Any], axes: tuple[Axis, ...]
-) -> None:
+def _add_by_tap(y: NDArray[np.float64], x: NDArray[Any], weight: NDArray[Any], axes: tuple[Axis, ...]) -> None:
     # A band of output rows at a time keeps the float64 temporaries in cache.
     rows, *inner_axes = axes
     inner = [by_tap(axis) for axis in inner_axes]
@@ -62,9 +60,7 @@ def _add_by_tap(
             sums += (weight[..., *tap].astype(np.float64) @ columns).reshape(sums.shape)
 
 
-def _add_by_output(
-    y: NDArray[np.float64], x: NDArray[Any], weight: NDArray[Any], axes: tuple[Axis, ...]
-) -> None:
+def _add_by_output(y: NDArray[np.float64], x: NDArray[Any], weight: NDArray[Any], axes: tuple[Axis, ...]) -> None:
     window = "dhw"[: len(axes)]
     formula = f"ngc{window},goc{window}->ngo"
     for overlaps in itertools.product(*map(by_output, axes)):

@@ -67,9 +67,7 @@ def _axes(
     ceil_mode: bool,
 ) -> tuple[Axis, ...]:
     kernel = per_axis("kernel_size", kernel_size, len(shape) - 2)
-    return make_window(kernel, kernel if stride is None else stride, padding, dilation, ceil_mode).over(
-        shape[2:]
-    )
+    return make_window(kernel, kernel if stride is None else stride, padding, dilation, ceil_mode).over(shape[2:])
 
 
 def _pool(x: NDArray[Any], axes: tuple[Axis, ...], combine: np.ufunc, empty: float) -> NDArray[np.float64]:

@@ -9,8 +9,7 @@ from __future__ import annotations
 import sys
 
 from lanewise.codegen.function import Function, Module
-from lanewise.codegen.kernel import CACHE_LINE
-from lanewise.codegen.memory import Pointer
+from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, I8, I32, I64
 from lanewise.codegen.values import Index, Value
 from lanewise.runtime.plan import FIRST_INPUT_SLOT, MAX_SLOTS, RESULT_SLOT
@@ -81,9 +80,7 @@ def _define_allocate(k: Function) -> None:
 
     def new_array(dtype: Value, rank: Index, shape: Value, strides: Index, data: Index, flags: int) -> Value:
         k.call("Py_IncRef", None, dtype.to(ADDRESS))
-        pointers = [
-            k.coerce(word, I64).to(ADDRESS) for word in (call["array_type"], dtype, shape, strides, data, 0)
-        ]
+        pointers = [k.coerce(word, I64).to(ADDRESS) for word in (call["array_type"], dtype, shape, strides, data, 0)]
         rank32, flags32 = k.coerce(rank, I64).to(I32), k.constant(flags, I32)
         created: Value = k.call(
             call["new_array"].to(ADDRESS),
@@ -97,9 +94,7 @@ def _define_allocate(k: Function) -> None:
         return created
 
     def new_result(data: Index, flags: int) -> Value:
-        return new_array(
-            call["result_dtype"], result["rank"], result["shape"], result["strides"], data, flags
-        )
+        return new_array(call["result_dtype"], result["rank"], result["shape"], result["strides"], data, flags)
 
     with k.when(call["result_bytes"] < _ALIGN_FROM_BYTES):
         k.leave(new_result(0, 0))

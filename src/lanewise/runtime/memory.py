@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.codegen.kernel import CACHE_LINE
+from lanewise.codegen.memory import CACHE_LINE
 
 
 def aligned_zeros(size: int) -> NDArray[np.uint8]:

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lanewise.codegen.function import Function, Module
-from lanewise.codegen.kernel import CACHE_LINE
-from lanewise.codegen.memory import Pointer
+from lanewise.codegen.kernel import NO_KEY
+from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, I8, I32, I64
 from lanewise.codegen.values import Index, Value, minimum
 from lanewise.runtime.plan import WORKSPACE_SLOT
@@ -113,6 +113,7 @@ def _run_task(k: Function, step: Record, arguments: Value, task: Index, scratch:
 def _define_work(k: Function) -> None:
     pool, number, scratch = PoolRecord(k.parameters[0]), k.parameters[1], k.parameters[2]
     threads, arguments = pool["threads"], pool["arguments"].to(ADDRESS)
+    Pointer(scratch, I64)[0] = NO_KEY
     for distance in k.range(threads):
         seat = _seat(pool, (number + distance) % threads)
         for _ in k.repeat(lambda seat=seat: seat.field("next").atomic_load() < seat["stop"]):  # type: ignore[misc]
@@ -236,12 +237,11 @@ def _define_run(k: Function) -> None:
             alone.value = pool.field("busy").atomic("xchg", 1)
         for is_alone in k.cases(alone.value != 0):
             if is_alone:
+                Pointer(scratch, I64)[0] = NO_KEY
                 for task in k.range(step["tasks"]):
                     _run_task(k, step, arguments, task, scratch)
             else:
-                k.call(
-                    "share_step", None, pool.address, step.address, arguments, scratch, plan["scratch_bytes"]
-                )
+                k.call("share_step", None, pool.address, step.address, arguments, scratch, plan["scratch_bytes"])
                 pool.field("busy").atomic("xchg", 0)
     with k.when(plan["workspace_bytes"] > 0):
         k.call("free", None, workspace[0])

@@ -1,0 +1,127 @@
+"""Describes a contraction: `result[row, column] = sum of a[row, tap, depth] * b[tap, depth, column]`.
+
+Rows are the output pixels of a window that slides over `a`. So this is a convolution with no im2col buffer,
+and a matrix product when the window has one tap.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, NamedTuple
+
+from lanewise.codegen.kernel import View
+from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.fold import Fold
+from lanewise.kernels.sweep import Sweep
+
+Feed = Literal["packed", "in place", "copied", "transposed by tap", "transposed"]
+"""How tiles get `b`: from padded panels, from where it lies, or from a block that the task packs for itself."""
+
+
+class Staging(NamedTuple):
+    """The box of a channels-first `a` that a task reads is first transposed into scratch memory."""
+
+    spans: tuple[int, ...]
+    """The most that a box holds along each axis."""
+    whole_axes: int
+    """So many trailing axes are dense, and staged whole."""
+    pitch: int
+
+
+class DotTile(NamedTuple):
+    """Lanes lie along the depth, not the columns."""
+
+    fold: Fold
+    columns: int
+
+
+class Scratch(NamedTuple):
+    """The blocks of a thread's scratch memory: their sizes in bytes, or pointers to them."""
+
+    tile: Any
+    runs: Any
+    rows: Any
+    groups: Any
+    partial_sums: Any
+    staged_a: Any
+    packed_b: Any
+
+
+class Contraction(NamedTuple):
+    """A task is a box of rows times a range of panels of columns."""
+
+    batch: tuple[int, ...]
+    images: int
+    image_block: int
+    is_one_image: bool
+    sweeps: tuple[Sweep, ...]
+    depth: int
+    depth_block: int
+    columns: int
+    panel: int
+    """Columns in one panel."""
+    panels_per_task: int
+    column_tasks: tuple[int, ...]
+    """Into how many tasks the columns are cut: outside the rows' tasks, and inside them. One of the two is 1."""
+    a: View
+    """Strides: batch…, image, spatial…, depth."""
+    b: View
+    """Strides: batch…, panel, column, tap, depth."""
+    epilogue: Epilogue
+    """Axes: batch…, image, pixel, column."""
+    tile_rows: int
+    chains: int
+    last_vectors: int | None
+    """Vectors in the last panel, or None if it is whole."""
+    feed: Feed
+    dot: DotTile | None
+    staging: Staging | None
+    joins_taps: bool
+    """Taps along the last axis follow each other in memory, and make one run."""
+    is_deep: bool
+    """There are several blocks of depth."""
+    tap_block: int | None
+    """A long kernel's last axis is cut into parts, since few neighbours near its edges share all their taps."""
+    depth_outside: bool
+    """Each block of depth meets all the task's panels before the next begins."""
+    transposes_result: bool
+    writes_from_registers: bool
+    """A whole tile gets its own copy of the epilogue, and does not pass through memory."""
+    prefetches: bool
+    """The factor that tiles stream through is too large to be in cache: `a` for dot tiles, else `b`."""
+
+    @property
+    def taps(self) -> int:
+        return math.prod(sweep.kernel for sweep in self.sweeps)
+
+    @property
+    def is_padded(self) -> bool:
+        return any(sweep.is_padded for sweep in self.sweeps)
+
+    @property
+    def has_regular_rows(self) -> bool:
+        """One stride leads from each row to the next, so they need no list."""
+        return self.is_one_image and len(self.sweeps) == 1 and not self.is_padded
+
+    @property
+    def has_partial_sums(self) -> bool:
+        return self.is_deep or self.tap_block is not None
+
+    @property
+    def tile_pitch(self) -> int:
+        return 2 * self.panel if self.dot else self.panel  # a dot tile stores past its columns
+
+    def scratch_sizes(self) -> Scratch:
+        rows = math.prod([self.image_block, *(sweep.block for sweep in self.sweeps)])
+        groups = math.prod(sweep.block if sweep.is_padded else 1 for sweep in self.sweeps)
+        kept_panels = self.panels_per_task if self.depth_outside else 1
+        staging, packs = self.staging, self.feed not in ("packed", "in place")
+        return Scratch(
+            tile=4 * self.tile_rows * self.tile_pitch,
+            runs=8 * 2 * (self.taps // (self.sweeps[-1].kernel if self.joins_taps else 1)),
+            rows=0 if self.has_regular_rows else 8 * 4 * rows,
+            groups=8 * (2 + (2 + 2 * len(self.sweeps)) * groups),
+            partial_sums=4 * rows * self.panel * kept_panels if self.has_partial_sums or self.transposes_result else 0,
+            staged_a=4 * self.image_block * math.prod(staging.spans) * staging.pitch if staging else 0,
+            packed_b=4 * self.taps * self.depth_block * self.panel if packs else 0,
+        )
