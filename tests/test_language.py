@@ -106,8 +106,7 @@ def test_a_tracing_mistake_raises(body, hint):
         build(body)
 
 
-@pytest.mark.parametrize("symbol", ["no_such_helper", "labs"], ids=["nowhere", "in the C library"])
-def test_an_object_with_an_unknown_symbol_is_refused_at_load(symbol):
+def test_an_object_with_an_unknown_symbol_is_refused_at_load():
     with pytest.raises(RuntimeError):
-        build(lambda k, n: k.call(symbol, I64, n))
+        build(lambda k, n: k.call("no_such_helper", I64, n))
     assert build(lambda k, n: n + 1)(1) == 2

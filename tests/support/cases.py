@@ -45,6 +45,8 @@ _CONVOLUTIONS = {
     "few outputs": conv(channels_last(1, 70, 13, 14), 2, 3, 3, padding=1, as_layer=True),
     "window as large as the image": conv(dense(9, 12, 18, 19), 3, 18, 19),
     "very long kernel": conv(dense(2, 1, 20_003), 19, 20_000),
+    "long padded kernel": conv(channels_last(1, 21, 90), 37, 41, padding="same", as_layer=True),
+    "long padded kernel, channels first": conv(dense(1, 70, 2, 50), 19, 3, 21, padding="same"),
     "depthwise over channels": conv(channels_last(2, 70, 19, 21), 70, 3, 3, groups=70, padding=1),
     "depthwise over channels, wide kernel": conv(
         channels_last(1, 37, 200), 37, 15, groups=37, padding=7, as_layer=True
@@ -98,6 +100,7 @@ _POOLS = {
     **_in_both_layouts("global mean", "adaptive_avg_pool", (24, 301, 7, 7), output_size=1),
     **_in_both_layouts("wide global mean", "adaptive_avg_pool", (3, 37, 33, 35), output_size=1),
     **_in_both_layouts("adaptive", "adaptive_avg_pool", (4, 37, 33, 39), output_size=(5, 7)),
+    **_in_both_layouts("larger than the caches", "max_pool", (1, 17, 500, 500), kernel_size=3, stride=2),
     "staged input": call("max_pool", dense(2, 9, 39, 75, steps=(1, 1, 1, -1)), kernel_size=2, as_layer=True),
 }
 

@@ -24,7 +24,8 @@ def _bench_arguments(prepared: Prepared) -> str:
 
 def verbose_line(prepared: Prepared, settings: Settings, seconds: float) -> str:
     threads = max((step.threads for step in prepared.plan.steps), default=1)
-    return f"lanewise bench {_bench_arguments(prepared)}  # {settings.target.name}, threads: {threads}, {seconds * 1e3:.4f} ms"
+    details = f"{settings.target.name}, threads: {threads}, {seconds * 1e3:.4f} ms"
+    return f"lanewise bench {_bench_arguments(prepared)}  # {details}"
 
 
 def _threads(step: Step, available: int) -> str:

@@ -82,10 +82,8 @@ def _linker(generation: int) -> Any:
 class Library:
     """Loaded code. Its addresses are valid while this object lives."""
 
-    def __init__(self, image: bytes, exports: Sequence[str], links_to_process: bool = False) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(image)
-        if links_to_process:
-            builder.add_current_process()
+    def __init__(self, image: bytes, exports: Sequence[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         for name in exports:
             builder.export_symbol(name)
         self._unload: Any = None

@@ -120,8 +120,11 @@ class Function:
         self.module.declarations[symbol] = f"declare {type} @{symbol}({', '.join([str(type)] * len(arguments))})"
         return self.pure(type, f"call {type} @{symbol}({', '.join(a.typed for a in arguments)})")
 
-    def keep_order(self) -> None:
-        """Stops the scheduler from moving loads across this point, where they would wait in too many registers."""
+    def settle(self, values: Iterable[Value]) -> None:
+        """Has these values computed here, before any later load. Left alone, LLVM loads first, and spills."""
+        for value in values:
+            self.module.declarations["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
+            self.emit(f"call void (...) @llvm.fake.use({value.typed})")
         self.emit('fence syncscope("singlethread") seq_cst')
 
     # Control flow

@@ -162,8 +162,10 @@ class Pointer:
         where = self.address if unit else self._lane_addresses(stride)
         name = f"llvm.masked.{'load' if unit else 'gather'}.{vector.suffix}.{where.type.suffix}"
         mask = self._all_lanes() if mask is None else mask
-        loaded = k.call(name, vector, where, k.constant(self.element.bytes, I32), mask, k.constant(fill or 0, vector))
-        return loaded
+        gathered: Value = k.call(
+            name, vector, where, k.constant(self.element.bytes, I32), mask, k.constant(fill or 0, vector)
+        )
+        return gathered
 
     def _counted_load(self, mask: Value | None, count: Index | None, stride: Index) -> Value:
         name = "vp.load.{}.p0" if is_static(stride, 1) else "experimental.vp.strided.load.{}.p0.i64"

@@ -153,12 +153,13 @@ def _extreme(a: Any, b: Any, largest: bool) -> Any:
         return a.k.intrinsic("smax" if largest else "smin", a, b)
     if a.k.target.native_maximum:
         return a.k.intrinsic("maximum" if largest else "minimum", a, b)
-    keeps_nan_of_a = select(b > a if largest else b < a, b, a)
-    return keeps_nan_of_a if b_is_a_number else select(b == b, keeps_nan_of_a, b)
+    if b_is_a_number:
+        return select(b > a if largest else b < a, b, a)
+    return select(a == a, select(a > b if largest else a < b, a, b), a)
 
 
 def maximum(a: Any, b: Any) -> Any:
-    """NaN wins. The test of `b` is off the critical path, so pass a running maximum as `a`."""
+    """NaN wins. The result can take the register of `a`, so pass a running maximum there."""
     return _extreme(a, b, largest=True)
 
 

@@ -11,7 +11,7 @@ from lanewise.codegen.shuffles import reduce_each
 from lanewise.codegen.types import F32, F64
 from lanewise.codegen.values import Value, maximum, multiply_add
 
-LONGEST_FLOAT32_SUM = 1152
+LONGEST_FLOAT32_SUM = 1024
 """Products that one float32 sum may take. Equal ones all round the same way, so the error can grow linearly."""
 
 

@@ -48,7 +48,7 @@ def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[li
             here, columns = [row + first * f.a_step for row in rows], b + first * f.b_step
             for step in range(steps):
                 if step:
-                    k.keep_order()
+                    k.settle([])
                 if f.upcoming:
                     (f.upcoming + run.b_offset + (first + step) * f.b_step).prefetch(level=2)
                 vectors = [(columns + step * f.b_step + n * k.lanes).load(c) for n, c in enumerate(counts)]
@@ -78,5 +78,6 @@ def dot_tile(
                     x = place.load(count, stride=f.a_step, fill=0)
                     for total, vector in zip(row_totals, vectors, strict=True):
                         total.add(x, vector)
+                    k.settle(total.total for total in row_totals)
         for m, row_totals in enumerate(totals):
             (result + first + m * pitch).store(across_lanes(row_totals, tile.fold).to(F32))

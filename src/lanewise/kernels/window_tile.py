@@ -57,6 +57,7 @@ def fold_tile(
                 for tap in k.range(stretch, minimum(stretch + _NARROW_SUM, high) if fold.wide else high):
                     terms = taps.load(start + tap * sweep.dilation)
                     _add(sums, terms, taps.weights(tap) if taps.weights else None)
+                    k.settle(total.total for total in sums)
                 if fold.wide:
                     _add(single, [total.total for total in sums])
         return [[total.total for total in single]]
@@ -73,7 +74,6 @@ def fold_tile(
         for line in uses:
             is_after_start = line >= tile.overhang[0] or start + line >= 0
             is_before_end = line <= max(uses) - tile.overhang[1] or start + line < sweep.size
-            k.keep_order()
             yield from (line for is_inside in k.cases(is_after_start & is_before_end) if is_inside)
 
     if fold.is_weighted:
@@ -85,11 +85,13 @@ def fold_tile(
                 terms = taps.load(start + line)
                 for output, tap in uses[line]:
                     _add(totals[output], terms, weights[tap])
+                k.settle(total.total for output, _ in uses[line] for total in totals[output])
     else:  # Pooling is separable: fold each line once, and then the lines.
         lines = {line: accumulators() for line in uses}
         for taps in others:
             for line in lines_inside():
                 _add(lines[line], taps.load(start + line))
+                k.settle(total.total for total in lines[line])
         totals = [accumulators() for _ in range(tile.outputs)]
         for line, line_totals in lines.items():
             for output, _ in uses[line]:

@@ -169,9 +169,10 @@ def _pack_panels(planner: Planner, b: Tensor, panel: int) -> Tensor:
 
 
 def _describe(name: str, tiling: Tiling, spec: Contraction) -> str:
-    lanes = "depth" if tiling.dot else "columns"
+    lanes, width = ("depth", tiling.dot.columns) if tiling.dot else ("columns", tiling.panel)
     parts = [
-        f"{name}: tile {tiling.rows}×{tiling.dot.columns if tiling.dot else tiling.panel}, lanes along the {lanes} ({tiling.reason})",
+        name,
+        f"tile {tiling.rows}×{width}, lanes along the {lanes} ({tiling.reason})",
         f"second factor {tiling.feed}",
         *["input transposed in cache"] * bool(spec.staging),
         *["taps along the width joined into one run"] * spec.joins_taps,

@@ -97,7 +97,7 @@ def choose_tiling(product: Product, target: Target) -> Tiling:
 def _outer_tile(columns: int, target: Target) -> tuple[int, int]:
     """Rows and vectors."""
     vectors, widest = math.ceil(columns / target.lanes), target.tile_vectors
-    if widest > 1 and vectors % widest and vectors % (widest + 1) == 0:  # equal panels share out evenly
+    if target.registers > 16 and vectors % widest and vectors % (widest + 1) == 0:  # equal panels share out evenly
         widest += 1
     width = math.ceil(vectors / math.ceil(vectors / widest))
     fitting = (target.registers - width - target.product_temporaries) // width
@@ -162,7 +162,7 @@ def _dot_tiling(product: Product, target: Target) -> Tiling:
     registers = target.registers // (2 if is_wide else 1)
     widest = 4 if registers > 16 else 2 if registers > 4 else 1
     width = math.ceil(product.columns / math.ceil(product.columns / widest))
-    rows = max(1, min(4, (registers - width - 1 - target.product_temporaries) // width))
+    rows = max(1, min(4, (registers - width - 2) // width))
     run_loads = math.ceil(product.run / target.lanes) / product.run if product.run else 8
     load_cycles = max(0.5 + 0.6 / width, 4 / min(rows, product.rows) / width)
     cycles = product.rows * product.columns * (product.terms * run_loads * load_cycles + 3 + 6 / width)

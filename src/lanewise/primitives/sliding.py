@@ -127,7 +127,7 @@ def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: 
 
     def fits(outputs: int) -> bool:
         lines = {r * axis.stride + tap * axis.dilation for r in range(outputs) for tap in range(axis.kernel)}
-        return (outputs * width + weights * axis.kernel if job.weights else len(lines) * width + 1) <= registers
+        return (outputs * width + weights * axis.kernel if job.weights else len(lines) * width + 2) <= registers
 
     if job.adaptive or job.fold.wide or axis.kernel > _MAX_UNROLLED_KERNEL:
         return WindowTile(1)
@@ -146,7 +146,7 @@ def _block_channels(job: Sliding, result: Tensor, planner: Planner) -> _Blocking
     lanes, channels, last = planner.target.lanes, result.shape[1], job.axes[-1]
     registers = _free_registers(job, planner.target) - (job.group_out > 1)
     wanted_vectors = min(8, channels // lanes // 2) if last.is_global else 4  # only channels make a global pool's tasks
-    vectors = max(1, min(wanted_vectors, registers // (3 if job.weights else 1), channels // lanes))
+    vectors = max(1, min(wanted_vectors, registers // 3 if job.weights else registers - 3, channels // lanes))
     tile = WindowTile(1)
     if job.weights or last.extent > last.stride or vectors < 3:
         tile = _choose_tile(job, last, registers, 1, 1, 8)
@@ -190,7 +190,7 @@ def _block_width(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
     channels = max(n for n in range(1, 9) if job.group_out % n == 0 and (n == 1 or 3 * n <= registers))
     most = 8 if job.weights or rows.stride == 1 else 4
     tile = _choose_tile(job, rows, registers, channels, channels * phases, most)
-    vectors = 1 if tile.outputs > 1 else max(1, min(4, registers // 2 // channels, last.out // lanes))
+    vectors = 1 if tile.outputs > 1 else max(1, min(4, registers // (1 + 2 * phases) // channels, last.out // lanes))
     vector_cycles = 2 + job.terms * (1 if channels == 1 else 0.5)
     row_cycles = vector_cycles * math.ceil(last.out / lanes)
     cycles = result.size / last.out * row_cycles

@@ -62,7 +62,7 @@ def _build_runtime() -> bytes:
 class _Runtime:
     def __init__(self) -> None:
         image = disk_cache.fetch(f"runtime {runnable_targets()[0]} {sys.version}", _build_runtime)
-        self.library = Library(image, ["call", "create_pool", "forget_workers"], links_to_process=True)
+        self.library = Library(image, ["call", "create_pool", "forget_workers"])
         addresses = self.library.addresses
         self.pool = aligned_zeros(POOL_BYTES)
         pool = self.pool.ctypes.data
