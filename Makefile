@@ -7,12 +7,12 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ONEDNN := .peers/onednn
 
-.PHONY: demo test lint peers bench
+.PHONY: demo test lint qemu peers bench
 
 demo: $(VENV)/.installed
 	$(BIN)/lanewise demo
 
-test: $(VENV)/.installed-test $(VENV)/.installed-examples
+test: $(VENV)/.installed-test $(VENV)/.installed-examples $(VENV)/.installed-cross qemu
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/.installed-lint
@@ -20,6 +20,9 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src
 	$(BIN)/lint-imports
+
+qemu: | $(BIN)/pip
+	scripts/fetch-qemu $(BIN)
 
 peers: $(ONEDNN)/lib/libdnnl.so $(VENV)/.torch $(VENV)/.installed-examples
 

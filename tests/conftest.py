@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, settings
 pytest.register_assert_rewrite("support")
 
 import lanewise as lw  # noqa: E402
-from lanewise.targets import runnable_targets  # noqa: E402
+from lanewise.targets import native_targets  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -37,7 +37,7 @@ def pytest_configure(config):
     patch.setenv("OPENBLAS_NUM_THREADS", "1")  # its spinning threads would crowd out the other workers
 
 
-@pytest.fixture(params=[target.name for target in runnable_targets()])
+@pytest.fixture(params=[target.name for target in native_targets()])
 def target(request):
     """Runs the test once on each target that can run here."""
     with lw.target(request.param):

@@ -76,7 +76,7 @@ def test_a_spill_would_be_noticed(machine):
 
 @on_every_target
 def test_a_call_would_be_noticed(machine):
-    module = Module(machine)
+    module = Module(machine, ["exponential"])
     k = module.function("exponential", [F32], F32)
     k.leave(k.intrinsic("exp", k.parameters[0]))
     assert assembly.outside_references(assembly.lines_of(compile_assembly(module)))

@@ -13,7 +13,7 @@ from lanewise.targets import host_target
 
 def build(body):
     """Compiles `body(k, n)` into a function from one integer to another."""
-    module = Module(host_target())
+    module = Module(host_target(), ["example"])
     k = module.function("example", [I64], I64)
     k.leave(body(k, k.parameters[0]))
     library = Library(compile_object(module), ["example"])

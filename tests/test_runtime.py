@@ -20,10 +20,10 @@ import lanewise as lw
 from lanewise.api.settings import current
 from lanewise.cli import main
 from lanewise.runtime.cores import usable_cores
-from lanewise.targets import runnable_targets
+from lanewise.targets import native_targets
 
 PATIENCE_SECONDS = 20
-OLDEST_TARGET = runnable_targets()[0].name
+OLDEST_TARGET = native_targets()[0].name
 
 # Parts of scripts.
 SHARED_WORK = """

@@ -1,6 +1,7 @@
 """Deep-learning primitives for CPUs, generated as machine code from Python."""
 
 from lanewise.api.elementwise import clip, maximum, minimum, relu, where
+from lanewise.api.exporting import export
 from lanewise.api.functions import adaptive_avg_pool, avg_pool, conv, linear, matmul, max_pool, reorder
 from lanewise.api.layers import AvgPool, Conv, Linear, MaxPool
 from lanewise.api.settings import get_num_threads, precision, set_num_threads, target
@@ -16,6 +17,7 @@ __all__ = [
     "avg_pool",
     "clip",
     "conv",
+    "export",
     "get_num_threads",
     "linear",
     "matmul",

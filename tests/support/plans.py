@@ -8,7 +8,7 @@ import lanewise as lw
 from lanewise.api.preparation import Recipe, prepare
 from lanewise.api.settings import current
 from lanewise.core.expression import Trace, trace
-from lanewise.runtime.native import ArrayForm
+from lanewise.runtime.memory import ArrayForm
 from support.arrays import dense
 from support.calls import residual
 

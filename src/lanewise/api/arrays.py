@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.runtime.native import ArrayForm
-
 Array = NDArray[Any]
 FLOAT32 = np.dtype(np.float32)
 
@@ -73,7 +71,3 @@ def check_dtype(dtype: Any, expected: np.dtype[Any]) -> None:
         raise TypeError(f"dtype is {dtype!r}, which is not a NumPy type; use {expected}") from None
     if asked != expected:
         raise TypeError(f"dtype is {asked}, but the result is {expected}; leave dtype out")
-
-
-def form_of(array: Array) -> ArrayForm:
-    return ArrayForm(array.dtype, array.shape, array.strides)

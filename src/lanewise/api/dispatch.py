@@ -15,14 +15,16 @@ from typing import Any
 import numpy as np
 
 from lanewise.api import settings as settings_module
-from lanewise.api.arrays import Array, as_array, as_float32, as_numbers, as_operand, check_dtype, form_of
+from lanewise.api.arrays import Array, as_array, as_float32, as_numbers, as_operand, check_dtype
 from lanewise.api.explanation import verbose_line
 from lanewise.api.preparation import Prepared, Recipe, make_callable, prepare
 from lanewise.api.settings import Settings, current_scope
 from lanewise.core.expression import Trace, trace
 from lanewise.primitives.planner import Operator
 from lanewise.primitives.reorder import Reorder
-from lanewise.runtime.native import ArrayForm, NativeCall
+from lanewise.runtime.memory import ArrayForm
+from lanewise.runtime.native import NativeCall
+from lanewise.targets import is_emulated
 
 Post = Callable[..., Any]
 Finder = Callable[[Settings, ArrayForm | None, tuple[ArrayForm, ...]], tuple[Prepared, NativeCall]]
@@ -86,12 +88,12 @@ def _find_function(
 
 def run(find: Finder, inputs: Sequence[Array], out: Any) -> tuple[Array, NativeCall]:
     """Gives the result, and the call to try first next time."""
-    settings, forms = settings_module.current(), tuple(map(form_of, inputs))
+    settings, forms = settings_module.current(), tuple(map(ArrayForm.of, inputs))
     direct = None if out is None else _writable(out)
     if direct is None:
         prepared, call = find(settings, None, forms)
     else:
-        form = form_of(direct)
+        form = ArrayForm.of(direct)
         prepared, call = find(settings, form._replace(dtype=form.dtype.newbyteorder("=")), forms)
     started = time.perf_counter()
     result = call(settings, direct, *inputs)
@@ -102,7 +104,7 @@ def run(find: Finder, inputs: Sequence[Array], out: Any) -> tuple[Array, NativeC
         np.copyto(direct, result)
     if settings.verbose:
         print(verbose_line(prepared, settings, time.perf_counter() - started), file=sys.stderr)
-    return result if out is None else out, decline if settings.verbose else call
+    return result if out is None else out, decline if settings.verbose or is_emulated(settings.target) else call
 
 
 def _writable(out: Any) -> Array:

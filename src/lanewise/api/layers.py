@@ -17,19 +17,20 @@ from lanewise.api.arrays import (
     as_numbers,
     as_operand,
     check_dtype,
-    form_of,
     private_copy,
 )
 from lanewise.api.dispatch import Post, checked_post, decline, run
 from lanewise.api.explanation import explanation
-from lanewise.api.preparation import Prepared, Recipe, check_bias, make_callable, prepare, tensor_of
+from lanewise.api.preparation import Prepared, Recipe, check_bias, make_callable, prepare, tensor_of, with_packings
 from lanewise.api.settings import Settings, current_scope
+from lanewise.codegen.compiler import compile_assembly
 from lanewise.core.expression import Trace, trace
 from lanewise.core.window import Ints, Padding
 from lanewise.primitives.conv import Convolution
 from lanewise.primitives.matmul import InnerProduct
 from lanewise.primitives.planner import Operator, Packing
-from lanewise.runtime.native import ArrayForm, NativeCall
+from lanewise.runtime.memory import ArrayForm
+from lanewise.runtime.native import NativeCall
 
 _PLANS_PER_LAYER = 64
 
@@ -43,15 +44,20 @@ def _further_parameters(post: Post) -> list[str]:
     return [parameter.name for parameter in positional[1:] if parameter.default is parameter.empty]
 
 
+def _forms(arrays: Sequence[Array]) -> tuple[ArrayForm, ...]:
+    return tuple(map(ArrayForm.of, arrays))
+
+
 class Layer:
     """Call it with `x`, and one more argument for each further parameter of `post`."""
 
     def __init__(self, operator: Operator, weights: Sequence[Array], post: Post | None, dtype: Any) -> None:
         check_dtype(dtype, FLOAT32)
-        self._parameters = [] if post is None else _further_parameters(checked_post(post))
-        program, captured, numbers = Trace() if post is None else trace(post, len(self._parameters))
+        self.parameters = [] if post is None else _further_parameters(checked_post(post))
+        """The names of the arguments that follow `x`."""
+        program, captured, numbers = Trace() if post is None else trace(post, len(self.parameters))
         self._constants = [*map(private_copy, (*weights, *map(as_operand, captured))), *as_numbers(numbers)]
-        first = 1 + len(self._parameters)
+        first = 1 + len(self.parameters)
         first_captured = first + len(weights)
         self._recipe = Recipe(
             operator,
@@ -73,45 +79,55 @@ class Layer:
             result: Array | None = self._recent(current_scope().settings, out, x, *operands)
             if result is not None:
                 return result
-        result, self._recent = run(self._find, self._inputs(x, operands, named), out)
+        result, self._recent = run(self._find, self.inputs(x, *operands, **named), out)
         return result
 
     def explain(self, x: ArrayLike, *operands: ArrayLike, **named: ArrayLike) -> str:
         """The algorithm, tile and threads that this call would use, and why."""
-        forms = tuple(map(form_of, self._inputs(x, operands, named)))
-        return explanation(self._prepare(settings.current(), None, forms), settings.current())
+        chosen = settings.current()
+        return explanation(self._plan(chosen, None, _forms(self.inputs(x, *operands, **named))), chosen)
 
-    def _inputs(self, x: Any, operands: tuple[Any, ...], named: dict[str, Any]) -> list[Array]:
-        rest = self._parameters[len(operands) :]
-        if len(operands) > len(self._parameters) or set(rest) != set(named):
+    def assembly(self, x: ArrayLike, *operands: ArrayLike, **named: ArrayLike) -> str:
+        """The kernels that this call would run, on the current target. Nothing is executed."""
+        plan = self._plan(settings.current(), None, _forms(self.inputs(x, *operands, **named))).plan
+        return "\n".join(compile_assembly(step.source.trace()) for step in plan.steps)
+
+    def inputs(self, x: Any, /, *operands: Any, **named: Any) -> list[Array]:
+        """The arguments of a call, checked, as arrays that native code can read."""
+        rest = self.parameters[len(operands) :]
+        if len(operands) > len(self.parameters) or set(rest) != set(named):
             raise TypeError(
-                f"this layer takes ({', '.join(['x', *self._parameters])}), as its post asks, "
+                f"this layer takes ({', '.join(['x', *self.parameters])}), as its post asks, "
                 f"but was given ({', '.join(['x', *['an array'] * len(operands), *named])})"
             )
         return [as_float32("x", x), *map(as_operand, (*operands, *(named[name] for name in rest)))]
 
-    def _prepare(self, chosen: Settings, out: ArrayForm | None, forms: tuple[ArrayForm, ...]) -> Prepared:
-        return prepare(self._recipe, chosen, out, (*forms, *map(form_of, self._constants)), len(self._constants))
+    def prepare(
+        self, chosen: Settings, forms: tuple[ArrayForm, ...], out: ArrayForm | None = None
+    ) -> tuple[Prepared, list[Array]]:
+        """A plan, and the constants that fill its slots after the inputs."""
+        prepared = self._plan(chosen, out, forms)
+        return prepared, with_packings(prepared, chosen, len(forms), self._constants, self._packed)
+
+    def _plan(self, chosen: Settings, out: ArrayForm | None, forms: tuple[ArrayForm, ...]) -> Prepared:
+        return prepare(self._recipe, chosen, out, (*forms, *_forms(self._constants)), len(self._constants))
 
     def _find(
         self, chosen: Settings, out: ArrayForm | None, forms: tuple[ArrayForm, ...]
     ) -> tuple[Prepared, NativeCall]:
         found = self._plans.get((chosen, out, forms))
         if found is None:
-            prepared = self._prepare(chosen, out, forms)
-            found = (
-                prepared,
-                make_callable(prepared, chosen, out is not None, forms, self._constants, self._packed),
-            )
+            prepared, constants = self.prepare(chosen, forms, out)
+            found = prepared, make_callable(prepared, chosen, out is not None, forms, constants)
             # Other threads may be reading the dictionary, so it is replaced and never changed.
             self._plans = dict([*self._plans.items(), ((chosen, out, forms), found)][-_PLANS_PER_LAYER:])
         return found
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._recipe, self._parameters, self._constants
+        return self._recipe, self.parameters, self._constants
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._recipe, self._parameters, constants = state
+        self._recipe, self.parameters, constants = state
         self._constants = [private_copy(constant) for constant in constants]  # out-of-band buffers may be shared
         self._forget_plans()
 
@@ -123,7 +139,7 @@ class Layer:
 
 def _weights(operator: Convolution | InnerProduct, weight: Any, bias: Any) -> list[Array]:
     arrays = [as_float32("weight", weight), *([] if bias is None else [as_float32("bias", bias)])]
-    operator.check_weight(tensor_of(0, form_of(arrays[0])))
+    operator.check_weight(tensor_of(0, ArrayForm.of(arrays[0])))
     if bias is not None:
         check_bias(arrays[1].shape, len(arrays[0]))
     return arrays

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from lanewise.api import settings
-from lanewise.api.arrays import form_of
 from lanewise.api.layers import Layer
 from lanewise.codegen.compiler import LLVM_VERSION
 from lanewise.primitives.peak import plan_peak
 from lanewise.primitives.planner import Planner
 from lanewise.primitives.reorder import Reorder
-from lanewise.runtime.memory import aligned_zeros
+from lanewise.runtime.memory import ArrayForm, aligned_zeros
 from lanewise.runtime.native import bind
-from lanewise.targets import host_cpu, runnable_targets
+from lanewise.targets import host_cpu, is_emulated, native_targets
 
 
 def describe() -> dict[str, Any]:
@@ -26,7 +25,8 @@ def describe() -> dict[str, Any]:
     return {
         "cpu": host_cpu(),
         "target": current.target.name,
-        "targets": [target.name for target in runnable_targets()],
+        "targets": [target.name for target in native_targets()],
+        "emulated": is_emulated(current.target),
         "lanes": current.target.lanes,
         "registers": current.target.registers,
         "threads": current.threads,
@@ -49,10 +49,12 @@ def _best_seconds(work: Callable[[], object], budget: float) -> float:
 def measure_peak_gflops() -> float:
     """float32 multiply-adds on registers alone, each counted as two operations."""
     current = settings.current()
+    if is_emulated(current.target):
+        raise ValueError(f"target {current.target.name!r} is emulated here, so it has no speed to measure")
     planner = Planner(current.target, current.threads)
     size, multiply_adds = plan_peak(planner)
     source, result = np.zeros((2, size), np.float32)
-    call = bind(planner.finish(), form_of(result), [], [source], takes_out=True, settings=None)
+    call = bind(planner.finish(), ArrayForm.of(result), [], [source], takes_out=True, settings=None)
     return 2 * multiply_adds / _best_seconds(lambda: call(None, result), 0.2) / 1e9
 
 

@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.api.arrays import FLOAT32, Array, form_of
+from lanewise.api.arrays import FLOAT32, Array
 from lanewise.api.settings import Settings
 from lanewise.core.layout import dense_strides
 from lanewise.core.program import IDENTITY, Program, after_adding
 from lanewise.core.tensor import Tensor
 from lanewise.primitives.planner import Destination, Operator, Outcome, Packing, Planner
 from lanewise.primitives.staging import plan_packing
-from lanewise.runtime.memory import aligned_zeros
-from lanewise.runtime.native import ArrayForm, NativeCall, bind
+from lanewise.runtime.memory import ArrayForm, aligned_zeros
+from lanewise.runtime.native import NativeCall, bind
 from lanewise.runtime.plan import FIRST_INPUT_SLOT, RESULT_SLOT, Plan
+from lanewise.targets import host_target, is_emulated
 
 MAX_ARRAY_BYTES = 2**46
 
@@ -110,24 +111,36 @@ def make_callable(
     takes_out: bool,
     inputs: Sequence[ArrayForm],
     constants: Sequence[Array] = (),
-    packed: MutableMapping[Packing, Array] | None = None,
 ) -> NativeCall:
-    """Compiles or loads a plan. `packed` holds the packings that earlier plans made of the same constants."""
-    buffers = []
+    if is_emulated(settings.target):
+        from lanewise.runtime import emulator  # most programs never pay for importing it
+
+        return emulator.bind(prepared.plan, settings.target, prepared.result, constants)
+    return bind(prepared.plan, prepared.result, inputs, constants, takes_out=takes_out, settings=settings)
+
+
+def with_packings(
+    prepared: Prepared,
+    settings: Settings,
+    inputs: int,
+    constants: Sequence[Array],
+    packed: MutableMapping[Packing, Array],
+) -> list[Array]:
+    """The constants, and then the plan's packings of them. `packed` holds those that earlier plans made."""
+    arrays = list(constants)
     for packing in prepared.packings:
-        assert packed is not None
         buffer = packed.get(packing)
         if buffer is None:
-            source = constants[packing.copies[0][0].slot - FIRST_INPUT_SLOT - len(inputs)]
-            buffer = packed[packing] = _make_packing(packing, source, settings)
-        buffers.append(buffer)
-    return bind(prepared.plan, prepared.result, inputs, [*constants, *buffers], takes_out=takes_out, settings=settings)
+            source = constants[packing.copies[0][0].slot - FIRST_INPUT_SLOT - inputs]
+            buffer = packed[packing] = _make_packing(packing, source, settings.threads)
+        arrays.append(buffer)
+    return arrays
 
 
-def _make_packing(packing: Packing, source: Array, settings: Settings) -> Array:
-    buffer = aligned_zeros(4 * packing.size).view(FLOAT32)
-    planner = Planner(settings.target, settings.threads)
+def _make_packing(packing: Packing, source: Array, threads: int) -> Array:
+    """A packing is plain copies, so this CPU makes it for any target."""
+    buffer, planner = aligned_zeros(4 * packing.size).view(FLOAT32), Planner(host_target(), threads)
     copies = tuple((tensor._replace(slot=FIRST_INPUT_SLOT), place) for tensor, place in packing.copies)
-    plan_packing(planner, packing._replace(copies=copies), tensor_of(RESULT_SLOT, form_of(buffer)))
-    bind(planner.finish(), form_of(buffer), [], [source], takes_out=True, settings=None)(None, buffer)
+    plan_packing(planner, packing._replace(copies=copies), tensor_of(RESULT_SLOT, ArrayForm.of(buffer)))
+    bind(planner.finish(), ArrayForm.of(buffer), [], [source], takes_out=True, settings=None)(None, buffer)
     return buffer

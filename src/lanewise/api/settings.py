@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise.core.window import integer
 from lanewise.runtime.cores import usable_cores
 from lanewise.runtime.pool import MAX_THREADS
-from lanewise.targets import Target, find_target, host_target
+from lanewise.targets import Target, host_target, named_target
 
 PRECISIONS = ("default", "strict", "bf16")
 
@@ -27,16 +27,24 @@ class Settings(NamedTuple):
 _interned = functools.cache(Settings)  # compiled calls recognise their settings by identity
 
 
-class Scope:
-    """What the enclosing `with` blocks chose. `settings` is None until a call needs it."""
+class _Choices(NamedTuple):
+    """What the enclosing `with` blocks chose."""
 
-    def __init__(self, target: Target | None, precision: str | None) -> None:
-        self.target, self.precision = target, precision
+    target: Target | None = None
+    precision: str | None = None
+    threads: int | None = None
+
+
+class Scope:
+    """`settings` is None until a call needs it."""
+
+    def __init__(self, choices: _Choices) -> None:
+        self.choices = choices
         self.settings: Settings | None = None
 
 
-_scopes: dict[tuple[Target | None, str | None], Scope] = {(None, None): Scope(None, None)}
-_scope = ContextVar("lanewise", default=_scopes[None, None])
+_scopes = {_Choices(): Scope(_Choices())}
+_scope = ContextVar("lanewise", default=_scopes[_Choices()])
 current_scope = _scope.get
 _chosen_threads: int | None = None
 
@@ -47,9 +55,10 @@ def current() -> Settings:
     if settings is None:
         name = os.environ.get("LANEWISE_TARGET", "").strip()
         settings = scope.settings = _interned(
-            scope.target or (find_target(name, "LANEWISE_TARGET") if name else host_target()),
-            scope.precision or _precision(os.environ.get("LANEWISE_PRECISION") or "default", "LANEWISE_PRECISION"),
-            _chosen_threads or _default_threads(),
+            scope.choices.target or (named_target(name, "LANEWISE_TARGET") if name else host_target()),
+            scope.choices.precision
+            or _precision(os.environ.get("LANEWISE_PRECISION") or "default", "LANEWISE_PRECISION"),
+            scope.choices.threads or _chosen_threads or _default_threads(),
             os.environ.get("LANEWISE_VERBOSE", "").strip().lower() not in ("", "0", "false", "no", "off"),
         )
     return settings
@@ -67,12 +76,12 @@ def _default_threads() -> int:
     if own := os.environ.get("LANEWISE_NUM_THREADS", "").strip():
         if not own.isdecimal():
             raise ValueError(f"LANEWISE_NUM_THREADS is {own!r}; it must be a whole number from 1 to {MAX_THREADS}")
-        return _thread_count("LANEWISE_NUM_THREADS", int(own))
+        return thread_count("LANEWISE_NUM_THREADS", int(own))
     shared = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(MAX_THREADS, int(shared) if shared.isdecimal() and int(shared) else usable_cores())
 
 
-def _thread_count(name: str, value: int) -> int:
+def thread_count(name: str, value: int) -> int:
     count = integer(name, value)
     if count > MAX_THREADS:
         raise ValueError(f"{name} is {count}; it must be from 1 to {MAX_THREADS}")
@@ -89,7 +98,7 @@ def _precision(name: str, argument: str) -> str:
 def set_num_threads(count: int) -> None:
     """Sets how many threads a call may use, for the whole process. Results do not depend on it."""
     global _chosen_threads
-    _chosen_threads = _thread_count("the number of threads", count)
+    _chosen_threads = thread_count("the number of threads", count)
     _forget_settings()
 
 
@@ -98,9 +107,9 @@ def get_num_threads() -> int:
 
 
 @contextmanager
-def _within(target: Target | None = None, precision: str | None = None) -> Iterator[None]:
-    key = (target or current_scope().target, precision or current_scope().precision)
-    token = _scope.set(_scopes.setdefault(key, Scope(*key)))
+def _within(**chosen: Any) -> Iterator[None]:
+    choices = current_scope().choices._replace(**chosen)
+    token = _scope.set(_scopes.setdefault(choices, Scope(choices)))
     try:
         yield
     finally:
@@ -108,10 +117,14 @@ def _within(target: Target | None = None, precision: str | None = None) -> Itera
 
 
 def target(name: str) -> AbstractContextManager[None]:
-    """Within the `with` block, this thread's calls run code for another instruction set."""
-    return _within(target=find_target(name, "target"))
+    """Within the `with` block, this thread's calls run code for another instruction set, under qemu if need be."""
+    return _within(target=named_target(name, "target"))
 
 
 def precision(name: str) -> AbstractContextManager[None]:
     """Within the `with` block, says which shortcuts this thread's calls may take."""
     return _within(precision=_precision(name, "precision"))
+
+
+def one_thread() -> AbstractContextManager[None]:
+    return _within(threads=1)

@@ -32,12 +32,12 @@ class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu,
-        features=",".join(f"+{name}" for name in target.features + target.tuning),
+    machine = llvm.Target.from_triple(target.family.triple).create_target_machine(
+        cpu=target.family.cpu,
+        features=target.llvm_features,
         reloc="pic",
         codemodel="small",
-        abiname=target.abi,
+        abiname=target.family.abi,
     )
     machine.set_asm_verbosity(True)
     return machine

@@ -18,19 +18,19 @@ class Scope:
 
 
 class Module:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    """Functions and constants that compile to one object file. Only its exports can be seen from outside."""
+
+    def __init__(self, target: Target, exports: Sequence[str]) -> None:
+        self.target, self.exports = target, exports
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
 
     def function(self, name: str, parameters: Sequence[Type], result: Type | None = None) -> Function:
-        self.functions[name] = Function(self, name, parameters, result)
-        return self.functions[name]
+        return Function(self, self.target, name, parameters, result)
 
     def __str__(self) -> str:
         declared = (text for name, text in self.declarations.items() if name not in self.functions)
-        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{self.target.vector_bits}" }}'
-        return "\n".join([*declared, *map(str, self.functions.values()), attributes])
+        return "\n".join([*declared, *map(str, self.functions.values())])
 
 
 class Variable:
@@ -50,8 +50,11 @@ class Variable:
 
 
 class Function:
-    def __init__(self, module: Module, name: str, parameters: Sequence[Type], result: Type | None) -> None:
-        self.module, self.target, self.name, self.result = module, module.target, name, result
+    def __init__(
+        self, module: Module, target: Target, name: str, parameters: Sequence[Type], result: Type | None
+    ) -> None:
+        self.module, self.target, self.name, self.result = module, target, name, result
+        module.functions[name] = self
         self.parameters = [Value(self, type, f"%p{index}") for index, type in enumerate(parameters)]
         self._numbers = itertools.count()
         self._stack_cells: list[str] = []
@@ -84,6 +87,18 @@ class Function:
     def lane_constants(self, numbers: Iterable[int], element: Type = I32) -> Value:
         items = [f"{element} {number}" for number in numbers]
         return Value(self, element.vector(len(items)), f"<{', '.join(items)}>")
+
+    def symbol(self, name: str) -> Value:
+        """The address of something that the module defines or declares."""
+        return Value(self, ADDRESS, f"@{name}")
+
+    def constant_bytes(self, content: bytes, *, is_code: bool = False) -> Value:
+        """The address of read-only data, or of machine code that LLVM has no way to write."""
+        name = f"{self.name}.{self._label()}"
+        escaped, section = "".join(f"\\{byte:02x}" for byte in content), ', section ".text.words"' * is_code
+        definition = f'@{name} = private constant [{len(content)} x i8] c"{escaped}"{section}, align 8'
+        self.module.declarations[name] = definition
+        return self.symbol(name)
 
     def coerce(self, value: Any, type: Type) -> Value:
         if not isinstance(value, Value):
@@ -198,7 +213,12 @@ class Function:
         self._stack_cells, self._lines, self._known, self._types = outer
         used = dict.fromkeys(re.findall(r"%[vp]\d+", "\n".join(body)))
         captured = ", ".join(f"{self._types[value]} {value}" for value in used if value not in defined)
-        self._outlined += [f"define internal fastcc void @{name}({captured}) #0 {{", *body, "ret void", "}"]
+        self._outlined += [
+            f"define internal fastcc void @{name}({captured}) {self._attributes} {{",
+            *body,
+            "ret void",
+            "}",
+        ]
         self.emit(f"call fastcc void @{name}({captured})")
 
     def leave(self, result: Index | None = None) -> None:
@@ -255,17 +275,15 @@ class Function:
         if self.scope is not scope:
             raise TraceError("a break or return left a traced loop or branch open")
 
+    @property
+    def _attributes(self) -> str:
+        features, width = self.target.llvm_features, self.target.vector_bits
+        return f'nounwind "target-features"="{features}" "min-legal-vector-width"="{width}"'
+
     def __str__(self) -> str:
         self._require_innermost(self._scopes[0])
         parameters = ", ".join(parameter.typed for parameter in self.parameters)
-        head = f"define {self.result or 'void'} @{self.name}({parameters}) #0 {{"
-        return "\n".join(
-            [
-                *self._outlined,
-                head,
-                *self._stack_cells,
-                *self._lines,
-                "unreachable" if self.result else "ret void",
-                "}",
-            ]
-        )
+        linkage = "dso_local" if self.name in self.module.exports else "internal"
+        head = f"define {linkage} {self.result or 'void'} @{self.name}({parameters}) {self._attributes} {{"
+        ending = "unreachable" if self.result else "ret void"
+        return "\n".join([head, *self._stack_cells, *self._lines, ending, "}", *self._outlined])

@@ -40,9 +40,9 @@ class View(NamedTuple):
 class Kernel(Function):
     """`step(arguments, parameters, task, scratch)` computes one task. Tasks are independent."""
 
-    def __init__(self, module: Module) -> None:
-        super().__init__(module, ENTRY, (ADDRESS, ADDRESS, I64, ADDRESS), None)
-        self.task, self.lanes = self.parameters[2], module.target.lanes
+    def __init__(self, module: Module, target: Target, name: str) -> None:
+        super().__init__(module, target, name, (ADDRESS, ADDRESS, I64, ADDRESS), None)
+        self.task, self.lanes = self.parameters[2], target.lanes
 
     def array(self, view: View, element: Type = F32) -> Pointer:
         return Pointer(Pointer(self.parameters[0], ADDRESS)[view.slot], element) + view.offset
@@ -124,11 +124,21 @@ class Source(NamedTuple):
         return f"{self.generator.__module__}.{self.generator.__qualname__} {self.spec!r} {self.target!r}"
 
     def trace(self) -> Module:
-        module = Module(self.target)
-        k = module.functions[ENTRY] = Kernel(module)
+        module = Module(self.target, [ENTRY])
+        self.define(module, ENTRY)
+        return module
+
+    def define(self, module: Module, name: str) -> None:
+        k = Kernel(module, self.target, name)
         parameters, numbers = Pointer(k.parameters[1], I64), itertools.count()
         self.generator(k, _replace_leaves(self.spec, lambda leaf: leaf is ..., lambda _: parameters[next(numbers)]))
-        return module
+
+
+def slots_of(spec: Any) -> set[int]:
+    """The arrays that a kernel uses."""
+    if isinstance(spec, View):
+        return {int(spec.slot)}
+    return {slot for item in spec for slot in slots_of(item)} if isinstance(spec, tuple) else set()
 
 
 def separate(generator: Callable[[Kernel, Any], None], spec: Any, target: Target) -> tuple[Source, list[int]]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from lanewise.codegen.kernel import Kernel, Runtime, View, carve, scratch_bytes, separate
+from lanewise.codegen.kernel import Kernel, Runtime, View, carve, scratch_bytes, separate, slots_of
 from lanewise.core.layout import Order
 from lanewise.core.problems import Problem
 from lanewise.core.program import IDENTITY, Program
@@ -104,7 +104,8 @@ class Planner:
     ) -> None:
         source, parameters = separate(generator, spec, self.target)
         threads = min(tasks, self.threads_for(cycles))
-        self._steps.append(Step(source, tuple(parameters), tasks, threads, scratch_bytes(scratch), cycles, description))
+        slots, size = frozenset(slots_of(spec)), scratch_bytes(scratch)
+        self._steps.append(Step(source, tuple(parameters), slots, tasks, threads, size, cycles, description))
 
     def reserve_workspace(self, size: int) -> Tensor:
         offset = carve(self._workspace)[-1] // 4

@@ -11,8 +11,9 @@ import sys
 from lanewise.codegen.function import Function, Module
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, I8, I32, I64
-from lanewise.codegen.values import Index, Value
+from lanewise.codegen.values import Index, Value, select
 from lanewise.runtime.plan import FIRST_INPUT_SLOT, MAX_SLOTS, RESULT_SLOT
+from lanewise.runtime.pool import PoolRecord, forget_workers
 from lanewise.runtime.records import Record
 
 _OBJECT_HEADER = object.__basicsize__ // 8
@@ -24,8 +25,8 @@ _ALIGN_FROM_BYTES = 4096
 
 class CallRecord(
     Record,
-    layout="settings takes_out inputs constants result_bytes result_dtype releases_gil pool plan signatures "
-    "none array_type byte_dtype new_array set_base",
+    layout="settings takes_out inputs constants result_bytes result_dtype releases_gil pool scratch_key plan "
+    "signatures none array_type byte_dtype new_array set_base",
 ):
     """The addresses of the constants follow."""
 
@@ -42,8 +43,16 @@ class _Array(Record, layout=f"header:{_OBJECT_HEADER} data rank shape strides ba
     """NumPy's PyArrayObject, whose layout is part of its stable ABI."""
 
 
+EXPORTS = ("call", "create_scratch_key", "forget_workers")
+
+
 def define_entry(module: Module) -> None:
     """`call` is bound to a tuple whose first item is the array that holds its CallRecord."""
+    k = module.function("create_scratch_key", [], I64)
+    key = Pointer(k.stack(I32), I32)
+    module.declarations["free"] = "declare void @free(ptr)"
+    k.leave(select(k.call("pthread_key_create", I32, key.address, k.symbol("free")) == 0, key[0].to(I64), -1))
+    forget_workers(PoolRecord(module.function("forget_workers", [ADDRESS]).parameters[0]))
     _define_matches(module.function("matches", [ADDRESS, ADDRESS, ADDRESS, I32], I64))
     _define_allocate(module.function("allocate", [ADDRESS], ADDRESS))
     _define_call(module.function("call", [ADDRESS, ADDRESS, I64], ADDRESS))
@@ -153,7 +162,11 @@ def _define_call(k: Function) -> None:
     thread_state = k.var(k.constant(0, ADDRESS))
     with k.when(call["releases_gil"] != 0):
         thread_state.value = k.call("PyEval_SaveThread", ADDRESS)
-    failed = k.call("run_plan", I64, call["pool"].to(ADDRESS), call["plan"].to(ADDRESS), slots.address)
+    key, scratch = call["scratch_key"].to(I32), Pointer(k.stack(ADDRESS), ADDRESS)
+    scratch[0] = held = k.call("pthread_getspecific", ADDRESS, key)
+    failed = k.call("run_plan", I64, call["pool"].to(ADDRESS), call["plan"].to(ADDRESS), slots.address, scratch.address)
+    with k.when(scratch[0] != held), k.when(k.call("pthread_setspecific", I32, key, scratch[0]) != 0):
+        k.call("free", None, scratch[0])
     with k.when(thread_state.value != 0):
         k.call("PyEval_RestoreThread", None, thread_state.value)
     with k.when(failed != 0):

@@ -1,6 +1,8 @@
-"""Memory that vector code can read without straddling cache lines."""
+"""Arrays as native code sees them."""
 
 from __future__ import annotations
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +10,32 @@ from numpy.typing import NDArray
 from lanewise.codegen.memory import CACHE_LINE
 
 
+class ArrayForm(NamedTuple):
+    """All that a plan assumes of an array. Strides count bytes."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> ArrayForm:
+        return cls(array.dtype, array.shape, array.strides)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The range of bytes that the array lies in, counted from its first element."""
+        if not all(self.shape):
+            return 0, 0
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + self.dtype.itemsize
+
+    def over(self, buffer: Any, start: int) -> NDArray[Any]:
+        """An array of this form whose span begins at a byte of the buffer."""
+        return np.ndarray(self.shape, self.dtype, buffer, start - self.span[0], self.strides)
+
+
 def aligned_zeros(size: int) -> NDArray[np.uint8]:
+    """Memory that vector code can read without straddling cache lines."""
     block = np.zeros(size + CACHE_LINE, np.uint8)
     start = -block.ctypes.data % CACHE_LINE
     return block[start : start + size]

@@ -8,7 +8,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from lanewise.codegen.compiler import Library, compile_object, llvm_lock
 from lanewise.codegen.function import Module
 from lanewise.codegen.kernel import ENTRY
 from lanewise.codegen.loading import load
-from lanewise.runtime.entry import CallRecord, Signature, define_entry
-from lanewise.runtime.memory import aligned_zeros
+from lanewise.runtime.entry import EXPORTS, CallRecord, Signature, define_entry
+from lanewise.runtime.memory import ArrayForm, aligned_zeros
 from lanewise.runtime.plan import Plan
-from lanewise.runtime.pool import POOL_BYTES, PlanRecord, StepRecord, define_pool
-from lanewise.targets import runnable_targets
+from lanewise.runtime.pool import define_pool, plan_words, pool_bytes
+from lanewise.targets import baseline_of, host_target
 
 NativeCall = Callable[..., Any]
 
@@ -29,14 +29,6 @@ _METH_FASTCALL = 0x80
 _NUMPY_NEW_FROM_DESCR, _NUMPY_SET_BASE_OBJECT = 94, 282
 _HOLD_GIL_BELOW_CYCLES = 5000  # handing the GIL over would take longer than the work
 _BYTE = np.dtype(np.uint8)
-
-
-class ArrayForm(NamedTuple):
-    """All that a plan assumes of an array. Strides count bytes."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
 
 
 class _MethodDef(ctypes.Structure):
@@ -53,7 +45,7 @@ def _python_api(name: str, result: Any, *parameters: Any) -> Any:
 
 
 def _build_runtime() -> bytes:
-    module = Module(runnable_targets()[0])
+    module = Module(baseline_of(host_target()), EXPORTS)
     define_pool(module)
     define_entry(module)
     return compile_object(module)
@@ -61,12 +53,11 @@ def _build_runtime() -> bytes:
 
 class _Runtime:
     def __init__(self) -> None:
-        image = disk_cache.fetch(f"runtime {runnable_targets()[0]} {sys.version}", _build_runtime)
-        self.library = Library(image, ["call", "create_pool", "forget_workers"])
-        addresses = self.library.addresses
-        self.pool = aligned_zeros(POOL_BYTES)
-        pool = self.pool.ctypes.data
-        if ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(addresses["create_pool"])(pool):
+        image = disk_cache.fetch(f"runtime {baseline_of(host_target())} {sys.version}", _build_runtime)
+        self.library = Library(image, EXPORTS)
+        addresses, self.pool = self.library.addresses, aligned_zeros(pool_bytes())
+        pool, scratch_key = self.pool.ctypes.data, ctypes.PYFUNCTYPE(ctypes.c_int64)(addresses["create_scratch_key"])()
+        if scratch_key < 0:
             raise MemoryError("the process has no thread-local key left")
         forget_workers = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(addresses["forget_workers"])
         os.register_at_fork(after_in_child=functools.partial(forget_workers, pool))
@@ -81,6 +72,7 @@ class _Runtime:
         numpy_api = open_capsule(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
         self.shared_fields = {
             "pool": pool,
+            "scratch_key": scratch_key,
             "none": id(None),
             "array_type": id(np.ndarray),
             "byte_dtype": id(_BYTE),
@@ -114,27 +106,17 @@ def bind(
         kept.append(block := (ctypes.c_int64 * len(words))(*words))
         return ctypes.addressof(block)
 
-    plan_words = PlanRecord.pack(
-        steps=len(plan.steps), scratch_bytes=plan.scratch_bytes, workspace_bytes=plan.workspace_bytes
-    )
-    for step in plan.steps:
-        kept.append(library := load(step.source))
-        plan_words += StepRecord.pack(
-            function=library.addresses[ENTRY],
-            parameters=address_of(step.parameters),
-            tasks=step.tasks,
-            threads=step.threads,
-        )
+    kept.append(libraries := [load(step.source) for step in plan.steps])
     signature_words = []
-    for dtype, shape, strides in (result, *inputs):
-        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    for form in (result, *inputs):
+        first_byte, end_byte = form.span if all(form.shape) else (sys.maxsize // 2, 0)  # so that nothing overlaps
         signature_words += Signature.pack(
-            dtype_class=id(type(dtype)),
-            rank=len(shape),
-            shape=address_of(shape),
-            strides=address_of(strides),
-            first_byte=sum(min(reach, 0) for reach in reaches) if all(shape) else sys.maxsize // 2,
-            end_byte=sum(max(reach, 0) for reach in reaches) + dtype.itemsize if all(shape) else 0,
+            dtype_class=id(type(form.dtype)),
+            rank=len(form.shape),
+            shape=address_of(form.shape),
+            strides=address_of(form.strides),
+            first_byte=first_byte,
+            end_byte=end_byte,
         )
     call_words = CallRecord.pack(
         settings=id(settings),
@@ -144,7 +126,7 @@ def bind(
         result_bytes=math.prod(result.shape) * result.dtype.itemsize,
         result_dtype=id(result.dtype),
         releases_gil=sum(step.cycles for step in plan.steps) >= _HOLD_GIL_BELOW_CYCLES,
-        plan=address_of(plan_words),
+        plan=address_of(plan_words(plan, [library.addresses[ENTRY] for library in libraries], address_of)),
         signatures=address_of(signature_words),
         **runtime.shared_fields,
     )

@@ -19,6 +19,7 @@ MAX_SLOTS = 128
 class Step:
     source: Source
     parameters: tuple[int, ...]
+    slots: frozenset[int]
     tasks: int
     threads: int
     scratch_bytes: int
@@ -33,6 +34,10 @@ class Plan:
     steps: tuple[Step, ...]
     workspace_bytes: int = 0
     """Memory for what steps hand to each other. It lives for one call."""
+
+    @property
+    def slots(self) -> set[int]:
+        return {slot for step in self.steps for slot in step.slots}
 
     @property
     def scratch_bytes(self) -> int:

@@ -7,14 +7,14 @@ waits only for the workers that are inside, so one that is asleep or descheduled
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lanewise.codegen.function import Function, Module
 from lanewise.codegen.kernel import NO_KEY
 from lanewise.codegen.memory import CACHE_LINE, Pointer
-from lanewise.codegen.types import ADDRESS, I8, I32, I64
+from lanewise.codegen.types import ADDRESS, I8, I32, I64, Type
 from lanewise.codegen.values import Index, Value, minimum
-from lanewise.runtime.plan import WORKSPACE_SLOT
+from lanewise.runtime.plan import WORKSPACE_SLOT, Plan
 from lanewise.runtime.records import Record
 
 MAX_THREADS = 1024
@@ -38,71 +38,103 @@ class StepRecord(Record, layout="function parameters tasks threads"):
 
 class PoolRecord(
     Record,
-    layout="gate function parameters arguments threads scratch_bytes float_mode:10 busy workers key:14",
+    layout="gate function parameters arguments threads scratch_bytes float_mode is_closing:9 busy workers:15",
 ):
     """A Seat follows for each thread. The first is the caller's."""
 
 
-class Seat(Record, layout="next stop:15 asleep pool number:14 mutex:8 condition:8"):
+class Seat(Record, layout="next stop:15 asleep pool number thread scratch:12 mutex:8 condition:8"):
     """Words that different threads write lie in different cache lines."""
 
 
-POOL_BYTES = 8 * (PoolRecord.words + MAX_THREADS * Seat.words)
+def pool_bytes(threads: int = MAX_THREADS) -> int:
+    return 8 * (PoolRecord.words + threads * Seat.words)
 
 
 def define_pool(module: Module) -> None:
-    """Defines `create_pool(pool)`, `forget_workers(pool)` and `run_plan(pool, plan, arguments)`.
+    """Defines `run_plan(pool, plan, arguments, scratch)`, which gives 0, or 1 for lack of memory.
 
-    The pool's memory starts as zeros. `create_pool` and `run_plan` give 0, or else 1 for lack of memory.
+    The pool's memory starts as zeros. `scratch` points to the caller's own scratch block: null at first,
+    replaced when it is too small, and the caller's to free.
     """
-    _define_create(module.function("create_pool", [ADDRESS], I64))
-    _define_forget(module.function("forget_workers", [ADDRESS]))
-    _define_scratch(module.function("thread_scratch", [ADDRESS, I64], ADDRESS))
+    _define_scratch(module.function("grow_scratch", [ADDRESS, I64], ADDRESS))
     _define_work(module.function("work", [ADDRESS, I64, ADDRESS]))
     _define_worker(module.function("worker", [ADDRESS], ADDRESS))
     _define_share(module.function("share_step", [ADDRESS, ADDRESS, ADDRESS, ADDRESS, I64]))
-    _define_run(module.function("run_plan", [ADDRESS, ADDRESS, ADDRESS], I64))
+    _define_run(module.function("run_plan", [ADDRESS, ADDRESS, ADDRESS, ADDRESS], I64))
+
+
+def forget_workers(pool: PoolRecord) -> None:
+    """After a fork, the child has no workers and no call under way."""
+    pool["gate"] = pool["busy"] = pool["workers"] = 0
+
+
+def dismiss_workers(k: Function, pool: PoolRecord) -> None:
+    """Ends the workers and frees what they hold. No call may be under way."""
+    pool.field("is_closing").atomic("xchg", 1)
+    pool.field("gate").atomic("add", _SERIAL)
+    for number in k.range(1, pool["workers"] + 1):
+        seat = _seat(pool, number)
+        _wake(k, seat)
+        k.call("pthread_join", I32, seat["thread"], k.constant(0, ADDRESS))
+        k.call("pthread_cond_destroy", I32, seat.field("condition").address)
+        k.call("pthread_mutex_destroy", I32, seat.field("mutex").address)
+        k.call("free", None, seat["scratch"].to(ADDRESS))
+
+
+def allocate(k: Function, size: Index) -> Value:
+    rounded = k.coerce((size + (CACHE_LINE - 1)) & -CACHE_LINE, I64)
+    block: Value = k.call("aligned_alloc", ADDRESS, k.constant(CACHE_LINE, I64), rounded)
+    return block
+
+
+def plan_words(plan: Plan, functions: Sequence[int], place: Callable[[Sequence[int]], int]) -> list[int]:
+    """A PlanRecord and its steps. `place` puts words in memory, and gives their address."""
+    words = PlanRecord.pack(
+        steps=len(plan.steps), scratch_bytes=plan.scratch_bytes, workspace_bytes=plan.workspace_bytes
+    )
+    for step, function in zip(plan.steps, functions, strict=True):
+        parameters = place(step.parameters)
+        words += StepRecord.pack(function=function, parameters=parameters, tasks=step.tasks, threads=step.threads)
+    return words
 
 
 def _seat(pool: PoolRecord, number: Index) -> Seat:
     return Seat(pool.end.address, number)
 
 
-def _define_create(k: Function) -> None:
-    pool = PoolRecord(k.parameters[0])
-    k.module.declarations["free"] = "declare void @free(ptr)"
-    failure = k.call("pthread_key_create", I32, pool.field("key").address, Value(k, ADDRESS, "@free"))
-    k.leave((failure != 0).to(I64))
-
-
-def _define_forget(k: Function) -> None:
-    """After a fork, the child has no workers and no call under way."""
-    pool = PoolRecord(k.parameters[0])
-    pool["gate"] = pool["busy"] = pool["workers"] = 0
-
-
-def _allocate(k: Function, size: Value) -> Value:
-    rounded = (size + (CACHE_LINE - 1)) & -CACHE_LINE
-    block: Value = k.call("aligned_alloc", ADDRESS, k.constant(CACHE_LINE, I64), rounded)
-    return block
-
-
 def _define_scratch(k: Function) -> None:
-    """This thread's scratch memory, grown to a size, or null. Its first cache line holds its capacity."""
-    pool, size = PoolRecord(k.parameters[0]), k.parameters[1]
-    key = pool.field("key").of(I32)[0]
-    old = k.call("pthread_getspecific", ADDRESS, key)
-    with k.when(old != 0), k.when(Pointer(old, I64)[0] >= size):
-        k.leave((Pointer(old, I8) + CACHE_LINE).address)
-    new = _allocate(k, size + CACHE_LINE)
-    with k.when(new == 0):
+    """Gives at least so many bytes, or null. A block's first cache line holds its capacity."""
+    cell, size = Pointer(k.parameters[0], ADDRESS), k.parameters[1]
+    with k.when(cell[0] != 0), k.when(Pointer(cell[0], I64)[0] >= size):
+        k.leave((Pointer(cell[0], I8) + CACHE_LINE).address)
+    block = allocate(k, size + CACHE_LINE)
+    with k.when(block == 0):
         k.leave(0)
-    Pointer(new, I64)[0] = size
-    with k.when(k.call("pthread_setspecific", I32, key, new) != 0):
-        k.call("free", None, new)
-        k.leave(0)
-    k.call("free", None, old)
-    k.leave((Pointer(new, I8) + CACHE_LINE).address)
+    k.call("free", None, cell[0])
+    cell[0], Pointer(block, I64)[0] = block, size
+    k.leave((Pointer(block, I8) + CACHE_LINE).address)
+
+
+def _save_float_mode(k: Function, place: Pointer) -> None:
+    mode = k.target.family.float_mode
+    if mode.bits:
+        place[0] = k.call(mode.read, Type("int", mode.bits)).to(I64)
+    else:
+        k.call(mode.read, None, place.address)
+
+
+def _adopt_float_mode(k: Function, place: Pointer) -> None:
+    mode = k.target.family.float_mode
+    k.call(mode.write, None, place[0].to(Type("int", mode.bits)) if mode.bits else place.address)
+
+
+def _wake(k: Function, seat: Seat) -> None:
+    with k.when(seat.field("asleep").atomic_load() != 0):
+        k.call("pthread_mutex_lock", I32, seat.field("mutex").address)
+        seat.field("asleep").atomic("xchg", 0)
+        k.call("pthread_mutex_unlock", I32, seat.field("mutex").address)
+        k.call("pthread_cond_signal", I32, seat.field("condition").address)
 
 
 def _run_task(k: Function, step: Record, arguments: Value, task: Index, scratch: Value) -> None:
@@ -127,8 +159,8 @@ def _spin(k: Function, waiting: Callable[[], Value]) -> None:
     spins = k.var(0)
     for _ in k.repeat(lambda: waiting() & (spins.value < _SPINS_PER_YIELD)):
         spins.value += 1
-        if k.target.spin_hint:
-            name, arguments = k.target.spin_hint
+        if k.target.family.spin_hint:
+            name, arguments = k.target.family.spin_hint
             k.call(name, None, *(k.constant(argument, I32) for argument in arguments))
     with k.when(spins.value == _SPINS_PER_YIELD):
         k.call("sched_yield", I32)
@@ -156,15 +188,16 @@ def _define_worker(k: Function) -> None:
             seen.value = state // _SERIAL
             wanted = k.var(k.constant(0, I64) != 0)
             with k.when((state & _OPEN) != 0), k.when(number < pool["threads"]):
-                scratch = k.call("thread_scratch", ADDRESS, pool.address, pool["scratch_bytes"])
+                scratch = k.call("grow_scratch", ADDRESS, seat.field("scratch").address, pool["scratch_bytes"])
                 with k.when(scratch != 0):
-                    if k.target.float_mode:
-                        k.call(k.target.float_mode[1], None, pool.field("float_mode").address)
+                    _adopt_float_mode(k, pool.field("float_mode"))
                     k.call("work", None, pool.address, number, scratch)
                 wanted.value = 1
             gate.atomic("add", -1)
             with k.when(wanted.value):
                 deadline.value = _now(k) + SPIN_NANOSECONDS
+        with k.when(pool.field("is_closing").atomic_load() != 0):
+            k.leave(0)
         with k.when(_now(k) > deadline.value):
             k.call("pthread_mutex_lock", I32, mutex)
             seat.field("asleep").atomic("xchg", 1)
@@ -177,17 +210,16 @@ def _define_worker(k: Function) -> None:
 
 def _hire(k: Function, pool: PoolRecord, wanted: Value) -> None:
     """Starts workers until there are enough, or the system refuses one."""
-    refused, thread, null = k.var(0), Pointer(k.stack(I64), I64), k.constant(0, ADDRESS)
+    refused, null = k.var(0), k.constant(0, ADDRESS)
     for _ in k.repeat(lambda: (pool["workers"] < wanted) & (refused.value == 0)):
         number = pool["workers"] + 1
         seat = _seat(pool, number)
-        seat["pool"], seat["number"], seat["asleep"] = pool.address, number, 0
+        seat["pool"], seat["number"], seat["asleep"], seat["scratch"] = pool.address, number, 0, 0
         k.call("pthread_mutex_init", I32, seat.field("mutex").address, null)
         k.call("pthread_cond_init", I32, seat.field("condition").address, null)
-        start = Value(k, ADDRESS, "@worker")
-        refused.value = k.call("pthread_create", I32, thread.address, null, start, seat.address).to(I64)
-        with k.when(refused.value == 0):
-            k.call("pthread_detach", I32, thread[0])
+        failure = k.call("pthread_create", I32, seat.field("thread").address, null, k.symbol("worker"), seat.address)
+        refused.value = failure.to(I64)
+        with k.when(failure == 0):
             pool["workers"] = number
 
 
@@ -201,16 +233,10 @@ def _define_share(k: Function) -> None:
         seat["next"], seat["stop"] = tasks * number // threads, tasks * (number + 1) // threads
     pool["function"], pool["parameters"] = step["function"], step["parameters"]
     pool["arguments"], pool["threads"], pool["scratch_bytes"] = arguments, threads, scratch_bytes
-    if k.target.float_mode:  # workers round as the caller does, or the bits would depend on who ran a task
-        k.call(k.target.float_mode[0], None, pool.field("float_mode").address)
+    _save_float_mode(k, pool.field("float_mode"))  # or the bits would depend on which thread ran a task
     gate.atomic("add", _SERIAL + _OPEN)
     for number in k.range(1, threads):
-        seat = _seat(pool, number)
-        with k.when(seat.field("asleep").atomic_load() != 0):
-            k.call("pthread_mutex_lock", I32, seat.field("mutex").address)
-            seat.field("asleep").atomic("xchg", 0)
-            k.call("pthread_mutex_unlock", I32, seat.field("mutex").address)
-            k.call("pthread_cond_signal", I32, seat.field("condition").address)
+        _wake(k, _seat(pool, number))
     k.call("work", None, pool.address, k.constant(0, I64), scratch)
     gate.atomic("add", -_OPEN)
 
@@ -223,12 +249,12 @@ def _define_share(k: Function) -> None:
 
 def _define_run(k: Function) -> None:
     pool, plan, arguments = PoolRecord(k.parameters[0]), PlanRecord(k.parameters[1]), k.parameters[2]
-    scratch = k.call("thread_scratch", ADDRESS, pool.address, plan["scratch_bytes"])
+    scratch = k.call("grow_scratch", ADDRESS, k.parameters[3], plan["scratch_bytes"])
     with k.when(scratch == 0):
         k.leave(1)
     workspace = Pointer(arguments, ADDRESS) + WORKSPACE_SLOT
     with k.when(plan["workspace_bytes"] > 0):
-        workspace[0] = _allocate(k, plan["workspace_bytes"])
+        workspace[0] = allocate(k, plan["workspace_bytes"])
         with k.when(workspace[0] == 0):
             k.leave(1)
     for index in k.range(plan["steps"]):

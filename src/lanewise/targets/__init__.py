@@ -1,7 +1,18 @@
 """CPU facts as data. The only home of instruction-set names."""
 
-from lanewise.targets.catalog import TARGETS
-from lanewise.targets.facts import Target
-from lanewise.targets.host import find_target, host_cpu, host_target, runnable_targets
+from lanewise.targets.catalog import TARGETS, baseline_of
+from lanewise.targets.facts import Family, Target
+from lanewise.targets.host import AT_HWCAP, host_cpu, host_target, is_emulated, named_target, native_targets
 
-__all__ = ["TARGETS", "Target", "find_target", "host_cpu", "host_target", "runnable_targets"]
+__all__ = [
+    "AT_HWCAP",
+    "TARGETS",
+    "Family",
+    "Target",
+    "baseline_of",
+    "host_cpu",
+    "host_target",
+    "is_emulated",
+    "named_target",
+    "native_targets",
+]

@@ -2,22 +2,60 @@
 
 from __future__ import annotations
 
+import struct
 from dataclasses import replace
 
-from lanewise.targets.facts import Target
+from lanewise.targets.facts import Family, FloatMode, Probe, Target
+
+X86 = Family(
+    architecture="x86_64",
+    cpu="x86-64",
+    features=("sse2",),
+    float_mode=FloatMode("llvm.x86.sse.stmxcsr", "llvm.x86.sse.ldmxcsr", 0),
+    spin_hint=("llvm.x86.sse2.pause", ()),
+)
+ARM = Family(
+    architecture="aarch64",
+    cpu="generic",
+    features=("neon",),
+    float_mode=FloatMode("llvm.aarch64.get.fpcr", "llvm.aarch64.set.fpcr", 64),
+    spin_hint=("llvm.aarch64.hint", (1,)),
+)
+RISCV = Family(
+    architecture="riscv64",
+    cpu="generic-rv64",
+    features=("m", "a", "f", "d", "c"),
+    float_mode=FloatMode("llvm.get.rounding", "llvm.set.rounding", 32),
+    abi="lp64d",
+)
+
+
+def _bits(*positions: int) -> int:
+    return sum(1 << position for position in positions)
+
+
+def _cpuid(leaf: int, register: str, *positions: int) -> Probe:
+    load_leaf = b"\xb8" + struct.pack("<I", leaf)
+    result = {"eax": "", "ebx": "89d8", "ecx": "89c8"}[register]
+    # push rbx; mov eax, leaf; xor ecx, ecx; cpuid; mov eax, register; pop rbx; ret
+    return Probe(b"\x53" + load_leaf + bytes.fromhex(f"31c9 0fa2 {result} 5b c3"), _bits(*positions))
+
+
+def _saved_registers(*positions: int) -> Probe:
+    return Probe(bytes.fromhex("31c9 0f01d0 c3"), _bits(*positions))  # xor ecx, ecx; xgetbv; ret
+
 
 _SSE4 = Target(
     name="sse4",
-    triple="x86_64-unknown-linux-gnu",
-    cpu="x86-64",
+    family=X86,
     features=("sse4.2", "popcnt"),
     vector_bits=128,
     registers=16,
     address_registers=12,
     tile_vectors=2,
+    qemu_cpu="Nehalem",
+    probes=(_cpuid(1, "ecx", 19, 20, 23),),
     product_temporaries=2,  # no fused multiply-add
-    spin_hint=("llvm.x86.sse2.pause", ()),
-    float_mode=("llvm.x86.sse.stmxcsr", "llvm.x86.sse.ldmxcsr"),
 )
 _AVX2 = replace(
     _SSE4,
@@ -25,50 +63,72 @@ _AVX2 = replace(
     features=(*_SSE4.features, "avx2", "fma", "f16c", "bmi", "bmi2"),
     tuning=("fast-variable-crosslane-shuffle", "fast-variable-perlane-shuffle"),
     vector_bits=256,
+    qemu_cpu="Haswell,check=off",
+    probes=(*_SSE4.probes, _cpuid(1, "ecx", 12, 27, 28, 29), _saved_registers(1, 2), _cpuid(7, "ebx", 3, 5, 8)),
     product_temporaries=1,
     cheap_masks=True,
 )
 _AVX512 = replace(
     _AVX2,
     name="avx512",
-    features=(*_AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl", "prfchw"),
+    features=(*_AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl"),
     vector_bits=512,
     registers=32,
     tile_vectors=4,
+    qemu_cpu=None,
+    probes=(*_AVX2.probes, _saved_registers(5, 6, 7), _cpuid(7, "ebx", 16, 17, 30, 31)),
     free_masks=True,
 )
 _NEON = Target(
     name="neon",
-    triple="aarch64-unknown-linux-gnu",
-    cpu="generic",
-    features=("neon",),
+    family=ARM,
+    features=(),
     vector_bits=128,
     registers=32,
     address_registers=24,
     tile_vectors=4,
+    qemu_cpu="cortex-a53",
     product_temporaries=2,
     native_maximum=True,
+)
+_RV64 = Target(
+    name="rv64",  # no vector unit: LLVM makes four scalars of each vector
+    family=RISCV,
+    features=(),
+    vector_bits=128,
+    registers=7,
+    address_registers=24,
+    tile_vectors=1,
+    qemu_cpu="rv64,v=false",
+    product_temporaries=0,
+    prefetch=False,
 )
 
 
 def _rvv(vlen: int) -> Target:
     """One vector is a group of four registers. The group that holds the mask register is left out."""
-    return Target(
+    return replace(
+        _RV64,
         name=f"rvv{vlen}",
-        triple="riscv64-unknown-linux-gnu",
-        cpu="generic-rv64",
-        features=("m", "a", "f", "d", "c", "v", f"zvl{vlen}b"),
-        abi="lp64d",
+        features=("v", f"zvl{vlen}b"),
         vector_bits=4 * vlen,
-        registers=7,
-        address_registers=24,
-        tile_vectors=1,
-        product_temporaries=0,
+        # Lanes that an instruction leaves unspecified are filled with ones, as real hardware may fill them.
+        qemu_cpu=f"rv64,v=true,vlen={vlen},elen=64,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true",
+        capability_bits=_bits(ord("v") - ord("a")),
+        probes=(Probe(struct.pack("<2I", 0xC2202573, 0x00008067), least=vlen // 8),),  # csrr a0, vlenb; ret
         unroll=4,
         cheap_masks=True,
         vector_length=True,
-        prefetch=False,
     )
 
 
-TARGETS = {target.name: target for target in (_SSE4, _AVX2, _AVX512, _NEON, _rvv(128))}
+TARGETS = {target.name: target for target in (_SSE4, _AVX2, _AVX512, _NEON, _RV64, *map(_rvv, (128, 256, 512, 1024)))}
+
+OPTIONAL_FEATURES = {RISCV: ("zba", "zbb")}
+"""What code for this very CPU uses where it has them. A named target never does, so that it runs on any."""
+
+
+def baseline_of(target: Target) -> Target:
+    """What every CPU of the family can run, for the code around the kernels."""
+    first = next(each for each in TARGETS.values() if each.family == target.family)
+    return replace(first, name=target.family.architecture, features=())

@@ -3,13 +3,48 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class FloatMode(NamedTuple):
+    """Intrinsics that read and write how floats round."""
+
+    read: str
+    write: str
+    bits: int
+    """Of the value that they pass, or 0 if it goes through a pointer."""
+
+
+class Family(NamedTuple):
+    """What the targets of one architecture share."""
+
+    architecture: str
+    """As Linux, qemu and LLVM spell it."""
+    cpu: str
+    features: tuple[str, ...]
+    """What every CPU of the family has."""
+    float_mode: FloatMode
+    abi: str = ""
+    spin_hint: tuple[str, tuple[int, ...]] | None = None
+    """The intrinsic, with its arguments, that a spin loop should execute."""
+
+    @property
+    def triple(self) -> str:
+        return f"{self.architecture}-unknown-linux-gnu"
+
+
+class Probe(NamedTuple):
+    """Machine code for `uint64_t probe(void)`. A CPU passes if it gives all of `bits`, and `least` or more."""
+
+    code: bytes
+    bits: int = 0
+    least: int = 0
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    triple: str
-    cpu: str
+    family: Family
     features: tuple[str, ...]
     vector_bits: int
     registers: int
@@ -18,7 +53,12 @@ class Target:
     """Pointers that an inner loop can keep live, beside its counter."""
     tile_vectors: int
     """The widest useful register tile of a product, in vectors."""
-    abi: str = ""
+    qemu_cpu: str | None
+    """The CPU model that emulates this target and nothing newer."""
+    capability_bits: int = 0
+    """What Linux must report in AT_HWCAP."""
+    probes: tuple[Probe, ...] = ()
+    """In an order in which each is safe to run once those before it have passed."""
     tuning: tuple[str, ...] = ()
     """LLVM features that steer instruction choice, and that a CPU need not report."""
     product_temporaries: int = 1
@@ -34,10 +74,10 @@ class Target:
     native_maximum: bool = False
     """The vector maximum instruction propagates NaN."""
     prefetch: bool = True
-    spin_hint: tuple[str, tuple[int, ...]] | None = None
-    """The intrinsic, with its arguments, that a spin loop should execute."""
-    float_mode: tuple[str, str] | None = None
-    """Intrinsics that save and restore the floating-point mode through a pointer."""
+
+    @property
+    def llvm_features(self) -> str:
+        return ",".join(f"+{name}" for name in (*self.family.features, *self.features, *self.tuning))
 
     @property
     def lanes(self) -> int:

@@ -2,45 +2,79 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import mmap
 import platform
+from dataclasses import replace
 
 import llvmlite.binding as llvm
 
-from lanewise.targets.catalog import TARGETS
-from lanewise.targets.facts import Target
+from lanewise.targets.catalog import OPTIONAL_FEATURES, TARGETS
+from lanewise.targets.facts import Probe, Target
+
+AT_HWCAP = 16
 
 
 def host_cpu() -> str:
     return str(llvm.get_host_cpu_name())
 
 
+def _reported_features() -> dict[str, bool]:
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # a kernel too old to say
+        return {}
+
+
+def _can_run(target: Target, features: dict[str, bool]) -> bool:
+    libc = ctypes.CDLL(None)
+    libc.getauxval.restype = ctypes.c_ulong
+    if libc.getauxval(AT_HWCAP) & target.capability_bits != target.capability_bits:
+        return False
+    # LLVM reports no vector length. It does tell RVV 1.0 from the drafts, which set the same capability bit.
+    if not all(features.get(name) for name in target.features if not name.startswith("zvl")):
+        return False
+    return all(_passes(probe) for probe in target.probes if probe.least)
+
+
+def _passes(probe: Probe) -> bool:
+    with mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE) as page:
+        page.write(probe.code)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+        if ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC):
+            raise RuntimeError("this process may not execute code that it generates")
+        return bool(ctypes.CFUNCTYPE(ctypes.c_uint64)(address)() >= probe.least)
+
+
 @functools.cache
-def runnable_targets() -> tuple[Target, ...]:
+def native_targets() -> tuple[Target, ...]:
     """From slowest to fastest."""
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+    if platform.system() != "Linux":
         return ()
-    present = llvm.get_host_cpu_features()
-    return tuple(
-        target
-        for target in TARGETS.values()
-        if target.triple.startswith("x86_64") and all(present.get(name) for name in target.features)
-    )
+    features, machine = _reported_features(), platform.machine()
+    return tuple(t for t in TARGETS.values() if t.family.architecture == machine and _can_run(t, features))
 
 
+@functools.cache
 def host_target() -> Target:
-    if not runnable_targets():
+    if not native_targets():
         raise RuntimeError(
-            f"lanewise runs on Linux on x86-64 with SSE4.2; this is {platform.system()} on {platform.machine()}"
+            "lanewise runs on Linux, on x86-64 with SSE4.2, AArch64 or RISC-V 64; "
+            f"this is {platform.system()} on {platform.machine()}"
         )
-    return runnable_targets()[-1]
+    best = native_targets()[-1]
+    extras = (name for name in OPTIONAL_FEATURES.get(best.family, ()) if _reported_features().get(name))
+    return replace(best, features=(*best.features, *extras))
 
 
-def find_target(name: str, argument: str) -> Target:
+def is_emulated(target: Target) -> bool:
+    return target.name not in [native.name for native in native_targets()]
+
+
+def named_target(name: str, argument: str) -> Target:
     if not isinstance(name, str):
-        raise TypeError(f"{argument} must be a name such as {host_target().name!r}, not {name!r}")
-    runnable = {target.name: target for target in runnable_targets()}
-    if name not in runnable:
-        reason = "this CPU cannot run it" if name in TARGETS else "there is no such target"
-        raise ValueError(f"{argument} is {name!r}, but {reason}; use one of {', '.join(runnable)}")
-    return runnable[name]
+        raise TypeError(f"{argument} must be a name such as 'rvv256', not {name!r}")
+    if name not in TARGETS:
+        raise ValueError(f"{argument} is {name!r}, but there is no such target; use one of {', '.join(TARGETS)}")
+    return TARGETS[name]

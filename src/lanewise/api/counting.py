@@ -1,0 +1,15 @@
+"""Exact instruction counts, which stand in for times on an emulated target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lanewise.api import settings
+from lanewise.runtime import counting
+
+
+def count_instructions(call: Callable[[], object]) -> int:
+    """The instructions that the lanewise calls of `call` execute under qemu, each planned for one thread."""
+    with settings.one_thread(), counting.counted() as counts:
+        call()
+    return sum(counts)

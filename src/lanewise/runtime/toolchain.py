@@ -1,0 +1,69 @@
+"""The outside programs that running foreign code takes: qemu, and a linker with a C library."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from lanewise.targets import Family, Target
+
+# One block that runs at any page boundary, with the kernel's entry first.
+_FLAT_LAYOUT = "SECTIONS { .all 0 : { *(.text .text.*) *(.rodata* .srodata* .sdata*) } /DISCARD/ : { *(.eh_frame) } }"
+
+
+def qemu_command(target: Target) -> list[str]:
+    if target.qemu_cpu is None:
+        raise ValueError(f"target is {target.name!r}, which this CPU cannot run and qemu cannot emulate")
+    name = f"qemu-{target.family.architecture}"
+    folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    program = shutil.which(name, path=folders) or shutil.which(f"{name}-static", path=folders)
+    if program is None:
+        raise RuntimeError(
+            f"target {target.name!r} runs under {name} (7.2 or later), which is not installed. Install it with "
+            "`sudo apt-get install qemu-user`, or without root with `make qemu` in lanewise's source folder"
+        )
+    return [program, "-cpu", target.qemu_cpu]
+
+
+def zig_command() -> list[str]:
+    package = importlib.util.find_spec("ziglang")
+    if package is None or package.origin is None:
+        raise RuntimeError(
+            "running code for another CPU needs the linker in the extra lanewise[cross]. Install it with "
+            "`pip install '.[cross]'` in lanewise's source folder, or with `pip install ziglang`"
+        )
+    return [str(Path(package.origin).with_name("zig"))]
+
+
+def _link(arguments: Sequence[str], inputs: dict[str, bytes]) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="lanewise-") as folder:
+        for name, content in inputs.items():
+            Path(folder, name).write_bytes(content)
+        done = subprocess.run([*zig_command(), *arguments, "-o", "linked"], cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"the linker failed: {done.stderr.strip()}")
+        return Path(folder, "linked").read_bytes()
+
+
+def link_program(image: bytes, family: Family) -> bytes:
+    """A static executable."""
+    notice = f"lanewise: building a C library for {family.architecture}, once; this takes up to a minute"
+    timer = threading.Timer(3, print, [notice], {"file": sys.stderr})
+    timer.start()
+    try:
+        return _link(["cc", "-target", f"{family.architecture}-linux-musl", "-O2", "main.o"], {"main.o": image})
+    finally:
+        timer.cancel()
+
+
+def link_flat(image: bytes) -> bytes:
+    """A kernel's code and constants, ready to be mapped. A symbol that it does not define is an error."""
+    arguments = ["ld.lld", "--oformat=binary", "--entry=0", "--no-relax", "--script=layout", "kernel.o"]
+    return _link(arguments, {"kernel.o": image, "layout": _FLAT_LAYOUT.encode()})
