@@ -26,6 +26,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: fast, on this CPU's own target, and needing no other program")
     if hasattr(config, "workerinput"):  # a worker inherits the environment, and so shares the cache
         return
     cache, patch = tempfile.TemporaryDirectory(prefix="lanewise-tests-"), pytest.MonkeyPatch()

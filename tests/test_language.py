@@ -20,6 +20,7 @@ def build(body):
     return lambda n: ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.addresses["example"])(n)
 
 
+@pytest.mark.quick
 def test_loops_branches_and_variables():
     def body(k, n):
         total = k.var(0)
@@ -106,6 +107,7 @@ def test_a_tracing_mistake_raises(body, hint):
         build(body)
 
 
+@pytest.mark.quick
 def test_an_object_with_an_unknown_symbol_is_refused_at_load():
     with pytest.raises(RuntimeError):
         build(lambda k, n: k.call("no_such_helper", I64, n))

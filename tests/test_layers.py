@@ -39,6 +39,7 @@ def test_constants_are_copied_when_the_layer_is_made(is_called_first):
         assert_equal(layer(arranged(layout, X)), CONVOLVED * SCALE + 3)
 
 
+@pytest.mark.quick
 def test_layers_of_one_shape_keep_their_own_weights():
     layers = {sign: lw.Conv(sign * WEIGHT, sign * BIAS, padding=1) for sign in (1, -1)}
     for sign in (1, -1, 1):
@@ -95,6 +96,7 @@ def test_a_layer_serves_more_sizes_than_it_remembers():
         assert_equal(layer(x), x @ weight.T)
 
 
+@pytest.mark.quick
 def test_a_pooling_layer_serves_any_rank():
     layer = lw.AvgPool(2)
     for sizes in ((8,), (4, 6), (2, 4, 6)):

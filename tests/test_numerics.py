@@ -7,8 +7,8 @@ import platform
 
 import numpy as np
 import pytest
-from support.arrays import LAYOUTS, arranged, bits, dense, normal, positive, small_integers
-from support.calls import Arrays, assert_equal, call, check, check_arrays
+from support.arrays import LAYOUTS, arranged, dense, positive, small_integers
+from support.calls import Arrays, assert_equal, assert_same_bits_on_any_threads, call, check, check_arrays
 from support.cases import CASES, conv, linear
 
 import lanewise as lw
@@ -21,15 +21,6 @@ SUBNORMAL = np.float32(2**-140)
 @pytest.mark.parametrize("name", CASES)
 def test_matches_the_reference(target, name):
     check(CASES[name])
-
-
-def assert_same_bits_on_any_threads(case, set_threads):
-    arrays, results = case.arrays(normal), []
-    for threads in (1, 2, 3, 7):
-        set_threads(threads)
-        results.append(bits(case.run(arrays)).copy())
-    for result in results[1:]:
-        assert_equal(result, results[0])
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -100,6 +100,7 @@ def test_signs_of_zero(target):
 
 
 @pytest.mark.parametrize("exponent", [3, 6.0, -5])
+@pytest.mark.quick
 def test_whole_powers(exponent):
     x = 1 + np.abs(normal(37))
     assert_within_bound(lw.reorder(x, post=lambda y: y**exponent), x.astype(np.float64) ** exponent)
@@ -190,6 +191,7 @@ def test_an_operand_of_any_real_type_acts_as_float32(operand):
     assert_equal(y, x * np.asarray(operand, np.float32))
 
 
+@pytest.mark.quick
 def test_a_number_past_float32_is_infinite():
     assert_equal(lw.minimum(SPECIAL, 1e300), SPECIAL)
 

@@ -204,6 +204,7 @@ def test_calls_leak_no_references(rows):
     assert (abs(counts_after(500) - before) < 100).all()
 
 
+@pytest.mark.quick
 def test_nothing_keeps_a_callers_arrays_or_layers_alive():
     x, weight, operand = normal(3, 8), normal(5, 8), normal(5)
     layer = lw.Linear(weight, post=lambda y, z=operand: y + z)

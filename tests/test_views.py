@@ -108,11 +108,13 @@ def test_broadcast_inputs(case, prepare):
     check_arrays(case, Arrays(inputs, None, None))
 
 
+@pytest.mark.quick
 def test_overlapping_windows_as_an_input():
     rows, weight = np.lib.stride_tricks.sliding_window_view(small_integers(60), 21), small_integers(5, 21)
     assert_equal(lw.linear(rows, weight), rows @ weight.T)
 
 
+@pytest.mark.quick
 def test_python_numbers_and_buffers():
     assert_equal(lw.matmul((1, 2), array.array("f", [3, 4])), 11)
     assert_equal(lw.relu(-2), 0)
@@ -144,6 +146,7 @@ def test_out_may_be_an_operand_of_post(case):
 
 
 @pytest.mark.parametrize("view", [np.transpose, np.flip, np.asarray])
+@pytest.mark.quick
 def test_out_may_be_another_view_of_the_second_factor(view):
     a, b = small_integers(70, 70), small_integers(70, 70, seed=1)
     expected = a @ b

@@ -7,7 +7,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise import reference
-from support.arrays import SIDES, Form, assert_gaps_untouched, guarded, normal, positive, small_integers
+from support.arrays import SIDES, Form, assert_gaps_untouched, bits, guarded, normal, positive, small_integers
 
 LAYERS = {"conv": lw.Conv, "linear": lw.Linear, "max_pool": lw.MaxPool, "avg_pool": lw.AvgPool}
 _ERROR_BOUND = 1e-5
@@ -101,3 +101,12 @@ def check(call):
     # A few outputs may all cancel, and leave nothing to measure the error against.
     values = normal if math.prod(result.shape) >= _FEW_OUTPUTS else positive
     check_arrays(call, call.arrays(values), exact=call.function in ("max_pool", "reorder") and not call.skip)
+
+
+def assert_same_bits_on_any_threads(case, set_threads):
+    arrays, results = case.arrays(normal), []
+    for threads in (1, 2, 3, 7):
+        set_threads(threads)
+        results.append(bits(case.run(arrays)).copy())
+    for result in results[1:]:
+        assert_equal(result, results[0])
