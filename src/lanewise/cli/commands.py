@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 import click
@@ -11,9 +12,9 @@ import click
 import lanewise as lw
 from lanewise.api import machine
 from lanewise.api.cache import cache_info, clear_cache
-from lanewise.cli import benching, checking, records, resnet50, tables
+from lanewise.cli import benching, checking, emulation, records, resnet50, tables
 from lanewise.cli.problem_strings import DRIVERS, Entry, Options, parse, read_batch
-from lanewise.cli.workloads import LAYOUTS, require_memory
+from lanewise.cli.workloads import LAYOUTS, operations, require_memory
 from lanewise.core.problems import PoolKind
 
 Command = Callable[..., Any]
@@ -53,18 +54,19 @@ _problem_options = _together(
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(lw.__version__, message="lanewise %(version)s")
 def lanewise() -> None:
-    """Check and time deep-learning primitives on this CPU."""
+    """Check and time deep-learning primitives on this CPU, or check and count them under qemu."""
 
 
 @lanewise.command()
 @_machine_options
 @_json_option
 def info(target: str | None, threads: int | None, as_json: bool) -> None:
-    """Show the CPU, target, threads, measured peak and cache."""
+    """Show the CPU, targets, tools, threads, measured peak and cache."""
     with _settings(target, threads) as facts:
         facts |= {
             "version": lw.__version__,
-            "peak_gflops": machine.measure_peak_gflops(),
+            **emulation.describe(),
+            "peak_gflops": _peak_gflops(facts),
             "cache": cache_info(),
         }
     (records.show if as_json else tables.show_info)(facts)
@@ -83,9 +85,22 @@ def cache(clear: bool, as_json: bool) -> None:
 @_problem_options
 @_layout_option
 @_machine_options
+@click.option(
+    "--max-operations",
+    type=click.FloatRange(min=0),
+    default=math.inf,
+    metavar="N",
+    help="Leave out problems with more multiply-adds, pooling taps or reordered elements, such as 2e8.",
+)
 @_json_option
 def check(
-    driver: str, layout: str | None, target: str | None, threads: int | None, as_json: bool, **source: Any
+    driver: str,
+    layout: str | None,
+    target: str | None,
+    threads: int | None,
+    max_operations: float,
+    as_json: bool,
+    **source: Any,
 ) -> int:
     """Compare results with a float64 reference.
 
@@ -99,11 +114,16 @@ def check(
     every_kind = "alg" in DRIVERS[driver].flags and not source["alg"]
     variants = [{"alg": kind} for kind in _CHECKED_POOL_KINDS] if every_kind else [{}]
     lists = [_read_entries(driver, **source | variant) for variant in variants]
-    entries = [entry for same_problem in zip(*lists, strict=True) for entry in same_problem]
+    listed = [entry for same_problem in zip(*lists, strict=True) for entry in same_problem]
+    entries = [entry for entry in listed if operations(entry.problem) <= max_operations]
+    if not entries:
+        least = min(operations(entry.problem) for entry in listed)
+        raise ValueError(f"--max-operations leaves nothing to run; the smallest problem has {least:,}")
     layouts = _layouts(driver, (layout,) if layout else LAYOUTS)
     with _settings(target, threads) as facts:
+        _require_means(entries, facts)
         checks = [checking.check(entry, layouts) for entry in tables.with_progress(entries)]
-    (records.show_checks if as_json else tables.show_checks)(facts, checks)
+    (records.show_checks if as_json else tables.show_checks)(facts, checks, len(listed) - len(entries))
     return _exit_status(checks)
 
 
@@ -119,7 +139,8 @@ def bench(
     """Check and time problems.
 
     Times the layer with out=, in nhwc and with max pooling unless options say otherwise. Exits with 1 on
-    a miss. DRIVER is one of benchdnn's names, such as conv, ip or pool.
+    a miss. DRIVER is one of benchdnn's names, such as conv, ip or pool. On an emulated target it counts
+    instructions instead; a count is not a time.
 
     \b
       lanewise bench conv mb1ic64ih56oc64kh3ph1 --layout nchw
@@ -148,7 +169,8 @@ def _bench(
     as_json: bool,
 ) -> int:
     with _settings(target, threads) as facts:
-        facts["peak_gflops"] = peak = machine.measure_peak_gflops()
+        _require_means(entries, facts)
+        facts["peak_gflops"] = peak = _peak_gflops(facts)
         benches = [
             benching.bench(entry, each_layout, peak)
             for entry in tables.with_progress(entries)
@@ -176,9 +198,18 @@ def _read_entries(driver: str, texts: Sequence[str], files: Sequence[str], **fla
         entries += listed
     if not entries:
         raise ValueError("there is nothing to run; give a problem string or --batch FILE")
-    for entry in entries:  # now, not an hour into a list
-        require_memory(entry.problem)
     return entries
+
+
+def _require_means(entries: Sequence[Entry], facts: Mapping[str, Any]) -> None:
+    """Now, not an hour into a list."""
+    emulation.require_tools(facts["target"])
+    for entry in entries:
+        require_memory(entry.problem)
+
+
+def _peak_gflops(facts: Mapping[str, Any]) -> float | None:
+    return None if facts["emulated"] else machine.measure_peak_gflops()
 
 
 def _layouts(driver: str, wanted: Sequence[str]) -> Sequence[str | None]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from lanewise.cli.benching import Bench, Speed, by_driver, total
+from lanewise.cli.benching import NOT_A_TIME, Bench, Cost, Count, Speed, by_driver, total
 from lanewise.cli.checking import Check
 from lanewise.core.problems import PoolProblem, Problem, ReorderProblem
 
@@ -20,19 +20,23 @@ def show(record: Mapping[str, Any]) -> None:
     click.echo(json.dumps(record, indent=2, allow_nan=False, default=str))
 
 
-def show_checks(machine: Mapping[str, Any], checks: Sequence[Check]) -> None:
-    results = [_check(check) for check in checks]
-    show({"machine": machine, "passed": all(check.passed for check in checks), "results": results})
+def show_checks(machine: Mapping[str, Any], checks: Sequence[Check], left_out: int) -> None:
+    results, passed = [_check(check) for check in checks], all(check.passed for check in checks)
+    show({"machine": machine, "passed": passed, "left_out": left_out, "results": results})
 
 
 def show_benches(machine: Mapping[str, Any], benches: Sequence[Bench]) -> None:
+    def figures(cost: Cost | None) -> Record:
+        return cost._asdict() if cost else dict.fromkeys((Count if machine["emulated"] else Speed)._fields)
+
     results = [
-        {**_check(bench.check), "layout": bench.layout, **_speed(bench.speed), "explain": bench.explanation}
+        {**_check(bench.check), "layout": bench.layout, **figures(bench.cost), "explain": bench.explanation}
         for bench in benches
     ]
-    totals = {driver: _speed(total(group)) for driver, group in by_driver(benches).items()}
+    totals = {driver: figures(total(group)) for driver, group in by_driver(benches).items()}
     passed = all(bench.check.passed for bench in benches)
-    show({"machine": machine, "passed": passed, "results": results, "totals": totals})
+    note = {"note": NOT_A_TIME} if machine["emulated"] else {}
+    show({"machine": machine, **note, "passed": passed, "results": results, "totals": totals})
 
 
 def flags_of(problem: Problem) -> dict[str, str]:
@@ -58,7 +62,3 @@ def _check(check: Check) -> Record:
         "errors": {way: error if math.isfinite(error) else None for way, error in check.errors.items()},
         "faults": check.faults,
     }
-
-
-def _speed(speed: Speed | None) -> Record:
-    return speed._asdict() if speed else dict.fromkeys(Speed._fields)

@@ -11,10 +11,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Column, Table
 from rich.text import Text
 
-from lanewise.cli.benching import Bench, Speed, by_driver, total
+from lanewise.cli.benching import NOT_A_TIME, Bench, Cost, Count, by_driver, total
 from lanewise.cli.checking import Check
 from lanewise.cli.problem_strings import Entry, abbreviate
 from lanewise.cli.records import flags_of
+from lanewise.runtime.toolchain import INSTALL_LINKER, INSTALL_QEMU
 
 Item = TypeVar("Item")
 
@@ -37,17 +38,24 @@ def with_progress(items: Sequence[Item]) -> Iterator[Item]:
 
 
 def show_info(info: Mapping[str, Any]) -> None:
+    peak = info["peak_gflops"]
     _show_facts(
         {
             "lanewise": f"{info['version']}, with LLVM {info['llvm']}",
             "CPU": str(info["cpu"]),
             "Target": f"{info['target']}: {info['registers']} registers of {info['lanes']} f32 lanes",
-            "Can run": ", ".join(info["targets"]),
+            "Native": ", ".join(info["targets"]),
+            "Emulated": ", ".join(info["emulated_targets"]),
+            **{tool: path or f"missing: {_installation(tool)}" for tool, path in info["tools"].items()},
             "Threads": str(info["threads"]),
-            "Peak": f"{info['peak_gflops']:,.0f} GFLOP/s in f32, measured now",
+            "Peak": "none: the target is not native" if peak is None else f"{peak:,.0f} GFLOP/s in f32, measured now",
             **_cache_facts(info["cache"]),
         }
     )
+
+
+def _installation(tool: str) -> str:
+    return INSTALL_LINKER if tool == "linker" else INSTALL_QEMU
 
 
 def show_cache(cache: Mapping[str, Any]) -> None:
@@ -55,7 +63,7 @@ def show_cache(cache: Mapping[str, Any]) -> None:
     _show_facts({**removed, **_cache_facts(cache)})
 
 
-def show_checks(machine: Mapping[str, Any], checks: Sequence[Check]) -> None:
+def show_checks(machine: Mapping[str, Any], checks: Sequence[Check], left_out: int) -> None:
     ways = list(checks[0].errors)
     table = _table(checks[0].entry.problem.driver, *(way.replace(" ", "\n") for way in ways), "result")
     for check in checks:
@@ -65,6 +73,8 @@ def show_checks(machine: Mapping[str, Any], checks: Sequence[Check]) -> None:
     _console().print(table)
     _print("", "Each figure is the largest error over the largest exact output.")
     _show_verdict(checks)
+    if left_out:
+        _print(f"Left out as too large: {left_out}.")
 
 
 def show_benches(machine: Mapping[str, Any], benches: Sequence[Bench], explain: bool) -> None:
@@ -75,29 +85,38 @@ def show_benches(machine: Mapping[str, Any], benches: Sequence[Bench], explain: 
     for bench in benches:
         if explain and bench.explanation:
             _print(_label(bench.check.entry), bench.explanation, "")
+    if machine["emulated"]:
+        _print(NOT_A_TIME)
     _show_verdict([bench.check for bench in benches])
 
 
 def _bench_table(driver: str, benches: Sequence[Bench]) -> Table:
-    units = [bench.speed.unit for bench in benches if bench.speed]
-    speed_headings = (units[0], _LIMIT_HEADINGS[units[0]]) if units else ("", "")
+    costs = [bench.cost for bench in benches if bench.cost]
     title = f"{driver}, {benches[0].layout}" if benches[0].layout else driver
-    table = _table(title, "count", "error", "time", *speed_headings)
+    table = _table(title, "count", "error", *(_cost_headings(costs[0]) if costs else [""]))
     for bench in benches:
         check = bench.check
         error = _error(max(check.errors.values()), check.bound)
-        table.add_row(_label(check.entry), str(check.entry.repeats), error, *_speed_cells(bench.speed))
+        table.add_row(_label(check.entry), str(check.entry.repeats), error, *_cost_cells(bench.cost))
     count = sum(bench.check.entry.repeats for bench in benches)
     if count > 1 and (overall := total(benches)):
         table.add_section()
-        table.add_row("total", str(count), "", *_speed_cells(overall), style="bold")
+        table.add_row("total", str(count), "", *_cost_cells(overall), style="bold")
     return table
 
 
-def _speed_cells(speed: Speed | None) -> tuple[str | Text, ...]:
-    if speed is None:
+def _cost_headings(cost: Cost) -> tuple[str, ...]:
+    if isinstance(cost, Count):
+        return "instructions", f"per\n{cost.item}"
+    return "time", cost.unit, _LIMIT_HEADINGS[cost.unit]
+
+
+def _cost_cells(cost: Cost | None) -> tuple[str | Text, ...]:
+    if cost is None:
         return (Text("MISS", "bold red"),)
-    return _duration(speed.seconds), f"{speed.rate:,.1f}", f"{speed.share:.0%}"
+    if isinstance(cost, Count):
+        return f"{cost.instructions:,}", f"{cost.instructions_per_item:,.3f}" if cost.items else ""
+    return _duration(cost.seconds), f"{cost.rate:,.1f}", f"{cost.share:.0%}"
 
 
 def _show_verdict(checks: Sequence[Check]) -> None:
@@ -120,8 +139,9 @@ def _cache_facts(cache: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _setting(machine: Mapping[str, Any]) -> str:
-    peak = f", peak {machine['peak_gflops']:,.0f} GFLOP/s" if "peak_gflops" in machine else ""
-    return f"{machine['cpu']}: {machine['target']}, {_count(machine['threads'], 'thread')}{peak}"
+    peak = f", peak {machine['peak_gflops']:,.0f} GFLOP/s" if machine.get("peak_gflops") else ""
+    runner = "qemu" if machine["emulated"] else machine["cpu"]
+    return f"{runner}: {machine['target']}, {_count(machine['threads'], 'thread')}{peak}"
 
 
 def _table(title: str, *headings: str) -> Table:

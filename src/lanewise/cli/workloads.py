@@ -128,6 +128,14 @@ def recipe_for(problem: Problem, layout: str = "nchw") -> Recipe:
     return _RECIPES[problem.driver](problem, layout)
 
 
+def operations(problem: Problem) -> int:
+    """Multiply-adds, the taps of all pooling windows, or the elements that a reorder moves."""
+    if isinstance(problem, PoolProblem):
+        per_axis = (max(a.size, a.out) if problem.kind == "adaptive" else a.out * a.kernel for a in problem.axes)
+        return problem.batch * problem.channels * math.prod(per_axis)
+    return math.prod(problem.shape) if isinstance(problem, ReorderProblem) else problem.multiply_adds
+
+
 def require_memory(problem: Problem) -> None:
     recipe = recipe_for(problem)
     # Beside each operand is a packed or reordered copy, and beside the output its float64 reference.

@@ -14,32 +14,51 @@ from pathlib import Path
 
 from lanewise.targets import Family, Target
 
+INSTALL_QEMU = "`sudo apt-get install qemu-user`, or without root `make qemu` in lanewise's source folder"
+INSTALL_LINKER = "`pip install '.[cross]'` in lanewise's source folder, or `pip install ziglang`"
+
 # One block that runs at any page boundary, with the kernel's entry first.
 _FLAT_LAYOUT = "SECTIONS { .all 0 : { *(.text .text.*) *(.rodata* .srodata* .sdata*) } /DISCARD/ : { *(.eh_frame) } }"
+
+
+class MissingToolError(RuntimeError):
+    """Its message says how to install the tool."""
+
+
+def qemu_name(family: Family) -> str:
+    return f"qemu-{family.architecture}"
+
+
+def find_qemu(family: Family) -> str | None:
+    name, folders = qemu_name(family), os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    return shutil.which(name, path=folders) or shutil.which(f"{name}-static", path=folders)
+
+
+def find_zig() -> str | None:
+    package = importlib.util.find_spec("ziglang")
+    return None if package is None or package.origin is None else str(Path(package.origin).with_name("zig"))
 
 
 def qemu_command(target: Target) -> list[str]:
     if target.qemu_cpu is None:
         raise ValueError(f"target is {target.name!r}, which this CPU cannot run and qemu cannot emulate")
-    name = f"qemu-{target.family.architecture}"
-    folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    program = shutil.which(name, path=folders) or shutil.which(f"{name}-static", path=folders)
+    program = find_qemu(target.family)
     if program is None:
-        raise RuntimeError(
-            f"target {target.name!r} runs under {name} (7.2 or later), which is not installed. Install it with "
-            "`sudo apt-get install qemu-user`, or without root with `make qemu` in lanewise's source folder"
+        raise MissingToolError(
+            f"target {target.name!r} runs under {qemu_name(target.family)} (7.2 or later), which is not installed. "
+            f"Install it with {INSTALL_QEMU}"
         )
     return [program, "-cpu", target.qemu_cpu]
 
 
 def zig_command() -> list[str]:
-    package = importlib.util.find_spec("ziglang")
-    if package is None or package.origin is None:
-        raise RuntimeError(
-            "running code for another CPU needs the linker in the extra lanewise[cross]. Install it with "
-            "`pip install '.[cross]'` in lanewise's source folder, or with `pip install ziglang`"
+    program = find_zig()
+    if program is None:
+        raise MissingToolError(
+            "running code for another CPU needs the linker in the extra lanewise[cross]. "
+            f"Install it with {INSTALL_LINKER}"
         )
-    return [str(Path(package.origin).with_name("zig"))]
+    return [program]
 
 
 def _link(arguments: Sequence[str], inputs: dict[str, bytes]) -> bytes:
