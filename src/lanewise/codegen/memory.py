@@ -20,19 +20,25 @@ class Bounds(NamedTuple):
 
     low: Value
     length: Value
+    certain: range = range(0)
+    """Offsets that are known to lie in it."""
 
     @classmethod
-    def between(cls, k: Function, low: Index, high: Index, reach: int) -> Bounds:
+    def between(cls, k: Function, low: Index, high: Index, reach: int, certain: range = range(0)) -> Bounds:
         """Only offsets from 0 to `reach` will be tested."""
         first, stop = (k.coerce(clamp(bound, 0, reach), I64).to(I32) for bound in (low, high))
-        return cls(first, stop - first)
+        return cls(first, stop - first, certain)
 
     def seen_from(self, offset: Index) -> Bounds:
-        return Bounds(self.low - (offset if isinstance(offset, int) else offset.to(I32)), self.length)
+        if isinstance(offset, Value):
+            return Bounds(self.low - offset.to(I32), self.length)
+        return Bounds(self.low - offset, self.length, range(self.certain.start - offset, self.certain.stop - offset))
 
-    def mask(self, start: int, stride: int) -> Value:
-        """Which of the offsets `start`, `start + stride` and so on lie in the range."""
+    def mask(self, start: int, stride: int) -> Value | None:
+        """Which of the offsets `start`, `start + stride` and so on lie in the range. None is all."""
         k, lanes = self.low.k, self.low.k.target.lanes
+        if start in self.certain and start + (lanes - 1) * stride in self.certain:
+            return None
         from_low = k.lane_constants(range(0, lanes * stride, stride)) - (self.low - start)
         return k.pure(BOOL.vector(lanes), f"icmp ult {from_low.typed}, {self.length.splat(lanes).use()}")
 

@@ -151,7 +151,7 @@ def _extreme(a: Any, b: Any, largest: bool) -> Any:
     a, b = unify(a, b)
     if a.type.kind == "int":
         return a.k.intrinsic("smax" if largest else "smin", a, b)
-    if a.k.target.native_maximum:
+    if a.k.target.nan_in_maximum == "wins":
         return a.k.intrinsic("maximum" if largest else "minimum", a, b)
     if b_is_a_number:
         return select(b > a if largest else b < a, b, a)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from functools import partial
 from typing import Literal, NamedTuple
 
 from lanewise.codegen.function import Scope
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.shuffles import reduce_each
-from lanewise.codegen.types import F32, F64
-from lanewise.codegen.values import Value, maximum, multiply_add
+from lanewise.codegen.types import BOOL, F32, F64
+from lanewise.codegen.values import Value, maximum, multiply_add, select
 
 LONGEST_FLOAT32_SUM = 1024
 """Products that one float32 sum may take. Equal ones all round the same way, so the error can grow linearly."""
@@ -33,19 +35,39 @@ class Accumulator:
     def __init__(self, k: Kernel, fold: Fold) -> None:
         self._k, self._fold, self._element = k, fold, F64 if fold.wide else F32
         self._total = k.var(k.constant(fold.identity, self._element.vector(k.lanes)))
+        # Where the maximum instruction drops a NaN, it is cheapest to remember each one in a mask.
+        drops_nan = fold.operation == "max" and k.target.nan_in_maximum == "loses"
+        self._has_nan = k.var(k.constant(0, BOOL.vector(k.lanes))) if drops_nan else None
         self._empty_in: Scope | None = k.scope  # where a first term can simply replace the identity
 
     @property
     def total(self) -> Value:
-        return self._total.value
+        total: Value = select(self._has_nan.value if self._has_nan else False, math.nan, self._total.value)
+        return total
 
     def add(self, term: Value, weight: Value | None = None) -> None:
         term = term.to(self._element)
-        if weight is not None:
-            term = multiply_add(term, weight.to(self._element), self.total)
-        elif self._empty_in is not self._k.scope:
-            term = maximum(self.total, term) if self._fold.operation == "max" else self.total + term
+        if weight is None:
+            self._combine(term, term != term if self._has_nan else None)
+        else:
+            self._total.value = multiply_add(term, weight.to(self._element), self._total.value)
+            self._empty_in = None
+
+    def absorb(self, other: Accumulator) -> None:
+        self._combine(other._total.value.to(self._element), other._has_nan.value if other._has_nan else None)
+
+    def _combine(self, term: Value, is_nan: Value | None) -> None:
+        if self._has_nan:
+            self._has_nan.value |= is_nan
+        if self._empty_in is not self._k.scope:
+            before = self._total.value
+            larger = partial(self._k.intrinsic, "maxnum") if self._has_nan else maximum
+            term = larger(before, term) if self._fold.operation == "max" else before + term
         self._total.value, self._empty_in = term, None
+
+
+def settle(k: Kernel, accumulators: Iterable[Accumulator]) -> None:
+    k.settle(held.value for each in accumulators for held in (each._total, each._has_nan) if held)
 
 
 def across_lanes(accumulators: list[Accumulator], fold: Fold) -> Value:

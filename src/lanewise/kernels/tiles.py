@@ -12,7 +12,7 @@ from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import F32
 from lanewise.codegen.values import Index, Value, minimum
 from lanewise.kernels.contraction import DotTile
-from lanewise.kernels.fold import Accumulator, Fold, across_lanes
+from lanewise.kernels.fold import Accumulator, Fold, across_lanes, settle
 
 
 class Run(NamedTuple):
@@ -78,6 +78,6 @@ def dot_tile(
                     x = place.load(count, stride=f.a_step, fill=0)
                     for total, vector in zip(row_totals, vectors, strict=True):
                         total.add(x, vector)
-                    k.settle(total.total for total in row_totals)
+                    settle(k, row_totals)
         for m, row_totals in enumerate(totals):
             (result + first + m * pitch).store(across_lanes(row_totals, tile.fold).to(F32))

@@ -24,7 +24,6 @@ Divisor = Literal["window", "padded input", "input"]
 """What an average counts: its whole window, or the taps that lie in the input with or without its padding."""
 
 _CHANNEL, _PIXEL = 1, 2
-_MAX_UNROLLED_LOADS = 4
 
 
 class Windows(NamedTuple):
@@ -49,6 +48,9 @@ class Windows(NamedTuple):
     tile_channels: int
     """In a tile whose lanes do not lie along the channels."""
     prefetch_distance: int | None
+    width_overhang: tuple[int, int] | None
+    """How far windows reach outside a row, if lanes lie along it and it has outputs for all of a tile's lanes."""
+    unrolls_width: bool
 
 
 class _Task:
@@ -107,10 +109,11 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
     task, sweep = _Task(k, spec, channels_inside=True), spec.sweeps[-1]
     group_in, group_out = spec.group_in, spec.group_out
 
-    def load(spans: list[Span], offset: Index, member: int, x: Index) -> list[Value]:
+    def load(spans: list[Span], offset: Index, member: int, x: Index, distance: Index) -> list[Value]:
         vectors = []
         for first, count in spans:
             place = task.source + offset + first // group_out * group_in + x * task.steps[-1]
+            place += distance * task.steps[-1]
             task.prefetch(place, k.lanes * (member == 0))
             vectors.append(place.load((k.lanes if count is None else count) // group_out * group_in))
         spread = [lane // group_out * group_in + member for lane in range(k.lanes)]
@@ -119,17 +122,17 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
     def weights(spans: list[Span], member: int, outer: Sequence[Index], tap: Index) -> list[Value]:
         return [task.weight_at(first, member, (*outer, tap)).load(count) for first, count in spans]
 
+    def taps_of(position: Sequence[Index], spans: list[Span]) -> Iterator[Taps]:
+        for offset, outer in task.outer_taps(position):
+            for member in range(group_in):
+                yield Taps(
+                    partial(load, spans, offset, member), spec.weights and partial(weights, spans, member, outer)
+                )
+
     for position in k.grid(task.box[:-1]):
         for x in spec.tile.firsts(k, sweep, *task.box[-1]):
             for spans in k.vector_spans(*task.channels, spec.vectors):
-                others = (
-                    Taps(
-                        partial(load, spans, offset, member),
-                        spec.weights and partial(weights, spans, member, outer),
-                    )
-                    for offset, outer in task.outer_taps(position)
-                    for member in range(group_in)
-                )
+                others = partial(taps_of, position, spans)
                 for r, row in enumerate(fold_tile(k, spec.fold, spec.tile, sweep, x, len(spans), others)):
                     for total, (first, count) in zip(row, spans, strict=True):
                         site = task.site_at(first, (*position, x)).moved(_PIXEL, r)
@@ -143,27 +146,30 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
     phases = stride if sweep.dilation == 1 and stride <= MAX_SHUFFLED_STRIDE else 1
     reach = spec.vectors * lanes * stride + (sweep.kernel - 1) * sweep.dilation
 
-    def tap_runs(is_edge: bool) -> Iterator[list[Index]]:
+    def tap_runs() -> Iterator[list[Index]]:
         """Taps along the width, in runs that the same loads serve."""
-        if sweep.kernel <= _MAX_UNROLLED_LOADS * phases and (k.target.cheap_masks or not is_edge):
+        if spec.unrolls_width:
             yield from ([*range(sweep.kernel)[tap : tap + phases]] for tap in range(0, sweep.kernel, phases))
         else:
             yield from ([tap] for tap in k.range(sweep.kernel))
 
-    def load(plane: Pointer, places: list[Any], run: list[Index], y: Index) -> list[Value]:
-        row = plane + y * task.steps[-2]
+    def load(plane: Pointer, places: list[Any], run: list[Index], y: Index, distance: Index) -> list[Value]:
+        starts = [plane + y * task.steps[-2] + distance * task.steps[-2] + at for at, _ in places]
         if isinstance(run[0], Value) or run[0] == 0:
-            task.prefetch(row + places[0][0], len(offsets) * lanes * min(stride, MAX_SHUFFLED_STRIDE))
-        loaded = [(row + at).load_phases(stride, len(run), valid, spec.fold.identity) for at, valid in places]
+            task.prefetch(starts[0], len(offsets) * lanes * min(stride, MAX_SHUFFLED_STRIDE))
+        loaded = [
+            start.load_phases(stride, len(run), valid, spec.fold.identity)
+            for start, (_, valid) in zip(starts, places, strict=True)
+        ]
         return [each[phase] for phase in range(len(run)) for each in loaded for _ in range(spec.tile_channels)]
 
     def weights(channel: Index, member: Index, places: list[Any], taps: list[Any], y_tap: Index) -> list[Value]:
         # Weights are zeroed where they meet padding, or an infinite one would make a NaN. Masking the
         # multiply-add instead makes LLVM 22 drop the mask from the load that feeds it.
         return [
-            select(valid.mask(phase, stride), weight.splat(lanes), 0) if valid and sweep.is_padded else weight
+            weight if mask is None else select(mask, weight.splat(lanes), 0)
             for phase, (*outer, x_tap) in enumerate(taps)
-            for _, valid in places
+            for mask in (valid.mask(phase, stride) if valid and sweep.is_padded else None for _, valid in places)
             for m in range(spec.tile_channels)
             for weight in [task.weight_at(channel + m, member, (*outer, y_tap, x_tap))[0]]
         ]
@@ -172,11 +178,11 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
         for member in k.range(spec.group_in):
             plane = task.source + (channel // spec.group_out * spec.group_in + member) * task.channel_stride
             for offset, outer in task.outer_taps(position):
-                for run in tap_runs(row is not None):
+                for run in tap_runs():
                     shifts = [each * stride + run[0] * sweep.dilation for each in offsets]
-                    places = [(sweep.start(x) + shift, row and row.seen_from(shift)) for shift in shifts]
+                    places = [(shift, row and row.seen_from(shift)) for shift in shifts]
                     factors = spec.weights and partial(weights, channel, member, places, [(*outer, x) for x in run])
-                    yield Taps(partial(load, plane + offset, places, run), factors)
+                    yield Taps(partial(load, plane + offset + sweep.start(x), places, run), factors)
 
     def count_across(x: Index) -> Value | None:
         if spec.divisor in (None, "window"):
@@ -187,28 +193,35 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
         count: Value = maximum(stop - first, 1).to(F32)
         return count
 
-    left, right = task.box[-1]
+    def compute_tiles(position: Sequence[Index], y: Index, x: Index, is_edge: bool) -> None:
+        start, across, certain = sweep.start(x), [count_across(x + each) for each in offsets], range(0)
+        counts = [clamp(sweep.out - x - each, 0, lanes) if is_short else None for each in offsets]
+        if spec.width_overhang:
+            certain = range(spec.width_overhang[0], reach - stride + 1 - spec.width_overhang[1])
+        bounds = Bounds.between(k, -start, sweep.size - start, reach, certain) if is_edge else None
+        is_one = is_static(spec.channel_block, spec.tile_channels)
+        for channel in task.channels[:1] if is_one else k.range(*task.channels, spec.tile_channels):
+            others, corner = partial(taps_of, position, x, channel, bounds), task.site_at(channel, (*position, y, x))
+            for r, row in enumerate(
+                fold_tile(k, spec.fold, spec.tile, rows, y, len(offsets) * spec.tile_channels, others)
+            ):
+                for index, total in enumerate(row):
+                    v, m = divmod(index, spec.tile_channels)
+                    site = corner.moved(_CHANNEL, m).moved(_PIXEL, r * sweep.out + offsets[v])
+                    site.write(task.finish(total, (*position, y + r), across[v]), _PIXEL, counts[v])
+
+    is_short = spec.width_overhang is None
     for position in k.grid(task.box[:-2]):
         for y in spec.tile.firsts(k, rows, *task.box[-2]):
-            for x in k.range(left, right, offsets.stop):
-                start, across = sweep.start(x), [count_across(x + each) for each in offsets]
-                is_near_edge = (start < 0) | (start + reach > sweep.size) | (x + offsets.stop > right)
-                for is_edge in k.cases(k.target.free_masks or is_near_edge):
-                    counts = [clamp(right - x - each, 0, lanes) if is_edge else None for each in offsets]
-                    bounds = Bounds.between(k, -start, sweep.size - start, reach) if is_edge else None
-                    first, stop = task.channels
-                    is_one = is_static(spec.channel_block, spec.tile_channels)
-                    for channel in [first] if is_one else k.range(first, stop, spec.tile_channels):
-                        others, width = (
-                            taps_of(position, x, channel, bounds),
-                            len(offsets) * spec.tile_channels,
-                        )
-                        corner = task.site_at(channel, (*position, y, x))
-                        for r, row in enumerate(fold_tile(k, spec.fold, spec.tile, rows, y, width, others)):
-                            for index, total in enumerate(row):
-                                v, m = divmod(index, spec.tile_channels)
-                                site = corner.moved(_CHANNEL, m).moved(_PIXEL, r * sweep.out + offsets[v])
-                                site.write(task.finish(total, (*position, y + r), across[v]), _PIXEL, counts[v])
+            # The last vectors of a row step back too, so that only a short row has a tail.
+            for x in (
+                [0]
+                if is_short
+                else (minimum(x, sweep.out - offsets.stop) for x in k.range(*task.box[-1], offsets.stop))
+            ):
+                is_near_edge = (sweep.start(x) < 0) | (sweep.start(x) + reach > sweep.size)
+                for is_edge in k.cases(is_short or k.target.free_masks or is_near_edge):
+                    compute_tiles(position, y, x, is_edge)
 
 
 def window_over_taps(k: Kernel, spec: Windows) -> None:

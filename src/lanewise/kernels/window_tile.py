@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.values import Index, Value, minimum
-from lanewise.kernels.fold import Accumulator, Fold
+from lanewise.kernels.fold import Accumulator, Fold, settle
 from lanewise.kernels.sweep import Sweep
 
 _NARROW_SUM = 64  # terms that a wide sum adds in float32 first, which spares most conversions
@@ -18,6 +19,8 @@ class WindowTile(NamedTuple):
     """Along the tile's axis. With more than one, the taps along that axis are unrolled."""
     overhang: tuple[int, int] = (0, 0)
     """How far the first and the last window reach outside the input."""
+    line_by_line: bool = False
+    """A pool finishes each line of its input before the next, and so holds few at a time."""
 
     def firsts(self, k: Kernel, sweep: Sweep, start: Index, stop: Index) -> Iterator[Index]:
         """Covers a range. The last tile steps back, and writes some values again, rather than leave a rest."""
@@ -28,8 +31,8 @@ class WindowTile(NamedTuple):
 class Taps(NamedTuple):
     """A tile's terms at one place along the window's other axes. Term `i` goes to accumulator `i % width`."""
 
-    load: Callable[[Index], list[Value]]
-    """From a position along the tile's axis."""
+    load: Callable[[Index, Index], list[Value]]
+    """From the tile's start along its axis, and a distance. Apart, they make cheaper addresses than their sum."""
     weights: Callable[[Index], list[Value]] | None = None
     """From a tap along the tile's axis."""
 
@@ -39,61 +42,99 @@ def _add(totals: list[Accumulator], terms: list[Value], weights: list[Value] | N
         totals[index % len(totals)].add(term, weights[index] if weights else None)
 
 
+def _absorb(totals: list[Accumulator], parts: list[Accumulator]) -> None:
+    for total, part in zip(totals, parts, strict=True):
+        total.absorb(part)
+
+
 def fold_tile(
-    k: Kernel, fold: Fold, tile: WindowTile, sweep: Sweep, first: Index, width: int, others: Iterator[Taps]
-) -> list[list[Value]]:
-    """`width` vectors for each of the tile's outputs."""
-    start = sweep.start(first)
+    k: Kernel,
+    fold: Fold,
+    tile: WindowTile,
+    sweep: Sweep,
+    first: Index,
+    width: int,
+    others: Callable[[], Iterator[Taps]],
+) -> Iterator[list[Value]]:
+    """Gives `width` vectors for each of the tile's outputs in turn. `others` walks the window's other axes."""
+    folder = _Folder(k, fold, tile, sweep, first, width, others)
+    outputs = folder.single() if tile.outputs == 1 else folder.weighted() if fold.is_weighted else folder.separable()
+    return ([total.total for total in totals] for totals in outputs)
 
-    def accumulators() -> list[Accumulator]:
-        return [Accumulator(k, fold) for _ in range(width)]
 
-    if tile.outputs == 1:
-        single = accumulators()
-        for taps in others:
-            low, high = sweep.taps(first)
-            for stretch in k.range(low, high, _NARROW_SUM) if fold.wide else [low]:
-                sums = [Accumulator(k, fold._replace(wide=False)) for _ in single] if fold.wide else single
-                for tap in k.range(stretch, minimum(stretch + _NARROW_SUM, high) if fold.wide else high):
-                    terms = taps.load(start + tap * sweep.dilation)
+class _Folder(NamedTuple):
+    """A line is the input at one position along the tile's axis, counted from the first window's start."""
+
+    k: Kernel
+    fold: Fold
+    tile: WindowTile
+    sweep: Sweep
+    first: Index
+    width: int
+    others: Callable[[], Iterator[Taps]]
+
+    def single(self) -> Iterator[list[Accumulator]]:
+        k, is_wide, totals, sweep = self.k, self.fold.wide, self._accumulators(), self.sweep
+        for taps in self.others():
+            low, high = sweep.taps(self.first)
+            for stretch in k.range(low, high, _NARROW_SUM) if is_wide else [low]:
+                sums = [Accumulator(k, self.fold._replace(wide=False)) for _ in totals] if is_wide else totals
+                for tap in k.range(stretch, minimum(stretch + _NARROW_SUM, high) if is_wide else high):
+                    terms = taps.load(self._start, tap * sweep.dilation)
                     _add(sums, terms, taps.weights(tap) if taps.weights else None)
-                    k.settle(total.total for total in sums)
-                if fold.wide:
-                    _add(single, [total.total for total in sums])
-        return [[total.total for total in single]]
+                    settle(k, sums)
+                if is_wide:
+                    _absorb(totals, sums)
+        yield totals
 
-    uses: dict[int, list[tuple[int, int]]] = {}
-    for line, output, tap in sorted(
-        (output * sweep.stride + tap * sweep.dilation, output, tap)
-        for output in range(tile.outputs)
-        for tap in range(sweep.kernel)
-    ):
-        uses.setdefault(line, []).append((output, tap))
-
-    def lines_inside() -> Iterator[int]:
-        for line in uses:
-            is_after_start = line >= tile.overhang[0] or start + line >= 0
-            is_before_end = line <= max(uses) - tile.overhang[1] or start + line < sweep.size
-            yield from (line for is_inside in k.cases(is_after_start & is_before_end) if is_inside)
-
-    if fold.is_weighted:
-        totals = [accumulators() for _ in range(tile.outputs)]
-        for taps in others:
+    def weighted(self) -> Iterator[list[Accumulator]]:
+        totals = [self._accumulators() for _ in range(self.tile.outputs)]
+        for taps in self.others():
             assert taps.weights
-            weights = [taps.weights(tap) for tap in range(sweep.kernel)]
-            for line in lines_inside():
-                terms = taps.load(start + line)
-                for output, tap in uses[line]:
-                    _add(totals[output], terms, weights[tap])
-                k.settle(total.total for output, _ in uses[line] for total in totals[output])
-    else:  # Pooling is separable: fold each line once, and then the lines.
-        lines = {line: accumulators() for line in uses}
-        for taps in others:
-            for line in lines_inside():
-                _add(lines[line], taps.load(start + line))
-                k.settle(total.total for total in lines[line])
-        totals = [accumulators() for _ in range(tile.outputs)]
-        for line, line_totals in lines.items():
-            for output, _ in uses[line]:
-                _add(totals[output], [total.total for total in line_totals])
-    return [[total.total for total in row] for row in totals]
+            weights = [taps.weights(tap) for tap in range(self.sweep.kernel)]
+            for line, uses in self._uses().items():
+                for _ in self._if_inside(line):
+                    terms = taps.load(self._start, line)
+                    for output, tap in uses:
+                        _add(totals[output], terms, weights[tap])
+                    settle(self.k, (total for output, _ in uses for total in totals[output]))
+        yield from totals
+
+    def separable(self) -> Iterator[list[Accumulator]]:
+        """A pool folds each line once, and then the lines."""
+        lines, totals = self._uses(), [self._accumulators() for _ in range(self.tile.outputs)]
+        folded = {line: self._accumulators() for line in lines}
+        for taps in [] if self.tile.line_by_line else self.others():
+            for line in lines:
+                for _ in self._if_inside(line):
+                    _add(folded[line], taps.load(self._start, line))
+                    settle(self.k, folded[line])
+        for line, uses in lines.items():
+            for _ in self._if_inside(line) if self.tile.line_by_line else []:
+                for taps in self.others():
+                    _add(folded[line], taps.load(self._start, line))
+                    settle(self.k, folded[line])
+            for output, _ in uses:
+                _absorb(totals[output], folded[line])
+            yield from (totals[output] for output, tap in uses if tap == self.sweep.kernel - 1)
+
+    @property
+    def _start(self) -> Index:
+        return self.sweep.start(self.first)
+
+    def _accumulators(self) -> list[Accumulator]:
+        return [Accumulator(self.k, self.fold) for _ in range(self.width)]
+
+    def _uses(self) -> dict[int, list[tuple[int, int]]]:
+        """For each line in order, the outputs that read it, each with its tap."""
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for output, tap in itertools.product(range(self.tile.outputs), range(self.sweep.kernel)):
+            uses.setdefault(output * self.sweep.stride + tap * self.sweep.dilation, []).append((output, tap))
+        return dict(sorted(uses.items()))
+
+    def _if_inside(self, line: int) -> Iterator[None]:
+        """Traces the loop's body for when a line is not padding."""
+        position, (before, after) = self._start + line, self.tile.overhang
+        is_after_start = line >= before or position >= 0
+        is_before_end = line <= max(self._uses()) - after or position < self.sweep.size
+        return (None for is_inside in self.k.cases(is_after_start & is_before_end) if is_inside)

@@ -34,6 +34,7 @@ from lanewise.primitives.staging import in_order, usable
 from lanewise.targets import Target
 
 _FAR_ELEMENTS = 2**22  # an input this large is unlikely to be in any cache
+_MAX_TILE = 8
 _MAX_UNROLLED_KERNEL = 13
 _MAX_WIDTH_REACH = 2**24  # lane positions are 32-bit
 
@@ -66,6 +67,8 @@ class _Blocking(NamedTuple):
     vectors: int = 1
     tile_channels: int = 1
     prefetch_distance: int | None = None
+    width_overhang: tuple[int, int] | None = None
+    unrolls_width: bool = False
 
     @property
     def lane_axis(self) -> int | None:
@@ -122,19 +125,24 @@ def _free_registers(job: Sliding, target: Target) -> int:
     return target.registers // (3 if job.fold.wide else 1) - 1 - target.product_temporaries
 
 
-def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: int, most: int) -> WindowTile:
+def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: int, line_by_line: bool) -> WindowTile:
     """As many outputs as fit, when each takes `width` registers and each tap `weights`."""
 
-    def fits(outputs: int) -> bool:
-        lines = {r * axis.stride + tap * axis.dilation for r in range(outputs) for tap in range(axis.kernel)}
-        return (outputs * width + weights * axis.kernel if job.weights else len(lines) * width + 2) <= registers
+    def held(outputs: int) -> int:
+        if job.weights:
+            return outputs * width + weights * axis.kernel
+        if line_by_line:
+            return (1 + min(outputs, math.ceil(axis.extent / axis.stride))) * width - 1
+        return (
+            len({r * axis.stride + t * axis.dilation for r in range(outputs) for t in range(axis.kernel)}) * width + 2
+        )
 
     if job.adaptive or job.fold.wide or axis.kernel > _MAX_UNROLLED_KERNEL:
         return WindowTile(1)
-    most = max(outputs for outputs in range(1, most + 1) if outputs == 1 or fits(outputs))
+    most = max(outputs for outputs in range(1, _MAX_TILE + 1) if outputs == 1 or held(outputs) <= registers)
     # Only a short axis gets a tile of its own size, since each size is another compilation.
     outputs = math.ceil(axis.out / math.ceil(axis.out / most)) if axis.out <= 5 * most else most
-    return WindowTile(outputs, axis.overhang) if outputs > 1 else WindowTile(1)
+    return WindowTile(outputs, axis.overhang, line_by_line) if outputs > 1 else WindowTile(1)
 
 
 def _task_cycles(planner: Planner, cycles: float) -> float:
@@ -149,9 +157,8 @@ def _block_channels(job: Sliding, result: Tensor, planner: Planner) -> _Blocking
     vectors = max(1, min(wanted_vectors, registers // 3 if job.weights else registers - 3, channels // lanes))
     tile = WindowTile(1)
     if job.weights or last.extent > last.stride or vectors < 3:
-        tile = _choose_tile(job, last, registers, 1, 1, 8)
-    if tile.outputs > 1:
-        vectors = 1
+        tile = _choose_tile(job, last, registers, 1, 1, line_by_line=False)
+    tile, vectors = (tile, 1) if tile.outputs >= max(2, vectors) else (WindowTile(1), vectors)
     vector_cycles = 2 + job.terms * (0.5 if last.stride < last.extent and last.out > 1 else 1)
     pixel_cycles = vector_cycles * math.ceil(channels / lanes)
     cycles = result.size / channels * pixel_cycles
@@ -186,10 +193,14 @@ def _block_taps(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
 def _block_width(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
     lanes, (*_, rows, last) = planner.target.lanes, job.axes
     phases = min(last.stride, last.kernel) if last.stride <= MAX_SHUFFLED_STRIDE else 1
-    registers = _free_registers(job, planner.target) - 2 * phases - 2 * (not planner.target.free_masks)
+    unrolls = last.kernel <= (4 if job.weights else 7) * (phases if last.dilation == 1 else 1)
+    # Shuffles and masks take vector registers, unless loads can stride and masks have their own.
+    target = planner.target
+    registers = _free_registers(job, target) - (
+        phases + (not job.weights) if target.vector_length else 2 * phases + 2 * (not target.free_masks)
+    )
     channels = max(n for n in range(1, 9) if job.group_out % n == 0 and (n == 1 or 3 * n <= registers))
-    most = 8 if job.weights or rows.stride == 1 else 4
-    tile = _choose_tile(job, rows, registers, channels, channels * phases, most)
+    tile = _choose_tile(job, rows, registers, channels, channels * phases, line_by_line=unrolls and not job.weights)
     vectors = 1 if tile.outputs > 1 else max(1, min(4, registers // (1 + 2 * phases) // channels, last.out // lanes))
     vector_cycles = 2 + job.terms * (1 if channels == 1 else 0.5)
     row_cycles = vector_cycles * math.ceil(last.out / lanes)
@@ -216,6 +227,8 @@ def _block_width(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
         vectors,
         channels,
         Runtime(ahead) if is_far else None,
+        last.overhang if last.out >= vectors * lanes else None,
+        unrolls,
     )
 
 
@@ -248,6 +261,8 @@ def _add(planner: Planner, job: Sliding, destination: Destination, blocking: _Bl
             vectors=blocking.vectors,
             tile_channels=blocking.tile_channels,
             prefetch_distance=blocking.prefetch_distance,
+            width_overhang=blocking.width_overhang,
+            unrolls_width=blocking.unrolls_width,
         )
         sizes = [channels, *(axis.out for axis in job.axes)]
         tasks = images * count_blocks(sizes, [blocking.channel_block, *blocking.pixel_blocks])

@@ -89,7 +89,7 @@ _NEON = Target(
     tile_vectors=4,
     qemu_cpu="cortex-a53",
     product_temporaries=2,
-    native_maximum=True,
+    nan_in_maximum="wins",
 )
 _RV64 = Target(
     name="rv64",  # no vector unit: LLVM makes four scalars of each vector
@@ -101,6 +101,7 @@ _RV64 = Target(
     tile_vectors=1,
     qemu_cpu="rv64,v=false",
     product_temporaries=0,
+    nan_in_maximum="loses",
     prefetch=False,
 )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class FloatMode(NamedTuple):
@@ -71,8 +71,8 @@ class Target:
     """...and costs no more than a plain one, so edges need no code of their own."""
     vector_length: bool = False
     """Instructions take a lane count, memory accesses take a stride, and reductions are instructions."""
-    native_maximum: bool = False
-    """The vector maximum instruction propagates NaN."""
+    nan_in_maximum: Literal["wins", "loses", "depends on order"] = "depends on order"
+    """What the maximum instruction does with a NaN."""
     prefetch: bool = True
 
     @property
