@@ -40,7 +40,9 @@ class Bounds(NamedTuple):
         if start in self.certain and start + (lanes - 1) * stride in self.certain:
             return None
         from_low = k.lane_constants(range(0, lanes * stride, stride)) - (self.low - start)
-        return k.pure(BOOL.vector(lanes), f"icmp ult {from_low.typed}, {self.length.splat(lanes).use()}")
+        mask = k.pure(BOOL.vector(lanes), f"icmp ult {from_low.typed}, {self.length.splat(lanes).use()}")
+        # Where masks have their own registers, LLVM should keep one rather than make it again at each use.
+        return k.pure(mask.type, f"freeze {mask.typed}") if k.target.vector_length else mask
 
 
 class Pointer:

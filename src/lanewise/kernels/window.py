@@ -5,6 +5,7 @@ There are three forms, whose lanes lie along the channels, along the width, or i
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -199,6 +200,10 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
         if spec.width_overhang:
             certain = range(spec.width_overhang[0], reach - stride + 1 - spec.width_overhang[1])
         bounds = Bounds.between(k, -start, sweep.size - start, reach, certain) if is_edge else None
+        if bounds and spec.unrolls_width and k.target.vector_length:  # made once here, and found again by each load
+            for each, run in itertools.product(offsets, tap_runs()):
+                for phase in range(len(run)):
+                    bounds.seen_from(each * stride + run[0] * sweep.dilation).mask(phase, stride)
         is_one = is_static(spec.channel_block, spec.tile_channels)
         for channel in task.channels[:1] if is_one else k.range(*task.channels, spec.tile_channels):
             others, corner = partial(taps_of, position, x, channel, bounds), task.site_at(channel, (*position, y, x))

@@ -58,7 +58,12 @@ def fold_tile(
 ) -> Iterator[list[Value]]:
     """Gives `width` vectors for each of the tile's outputs in turn. `others` walks the window's other axes."""
     folder = _Folder(k, fold, tile, sweep, first, width, others)
-    outputs = folder.single() if tile.outputs == 1 else folder.weighted() if fold.is_weighted else folder.separable()
+    if tile.outputs == 1:
+        outputs = folder.single()
+    elif fold.is_weighted:
+        outputs = folder.weighted()
+    else:
+        outputs = folder.line_by_line() if tile.line_by_line else folder.all_lines_at_once()
     return ([total.total for total in totals] for totals in outputs)
 
 
@@ -100,22 +105,30 @@ class _Folder(NamedTuple):
                     settle(self.k, (total for output, _ in uses for total in totals[output]))
         yield from totals
 
-    def separable(self) -> Iterator[list[Accumulator]]:
-        """A pool folds each line once, and then the lines."""
-        lines, totals = self._uses(), [self._accumulators() for _ in range(self.tile.outputs)]
-        folded = {line: self._accumulators() for line in lines}
-        for taps in [] if self.tile.line_by_line else self.others():
-            for line in lines:
+    def all_lines_at_once(self) -> Iterator[list[Accumulator]]:
+        """A pool is separable: it folds each line once, and then the lines."""
+        folded = {line: self._accumulators() for line in self._uses()}
+        for taps in self.others():
+            for line, line_totals in folded.items():
                 for _ in self._if_inside(line):
-                    _add(folded[line], taps.load(self._start, line))
-                    settle(self.k, folded[line])
-        for line, uses in lines.items():
-            for _ in self._if_inside(line) if self.tile.line_by_line else []:
+                    _add(line_totals, taps.load(self._start, line))
+                    settle(self.k, line_totals)
+        for output in range(self.tile.outputs):
+            totals = self._accumulators()
+            for tap in range(self.sweep.kernel):
+                _absorb(totals, folded[output * self.sweep.stride + tap * self.sweep.dilation])
+            yield totals
+
+    def line_by_line(self) -> Iterator[list[Accumulator]]:
+        totals = [self._accumulators() for _ in range(self.tile.outputs)]
+        for line, uses in self._uses().items():
+            for _ in self._if_inside(line):
+                folded = self._accumulators()
                 for taps in self.others():
-                    _add(folded[line], taps.load(self._start, line))
-                    settle(self.k, folded[line])
-            for output, _ in uses:
-                _absorb(totals[output], folded[line])
+                    _add(folded, taps.load(self._start, line))
+                    settle(self.k, folded)
+                for output, _tap in uses:
+                    _absorb(totals[output], folded)
             yield from (totals[output] for output, tap in uses if tap == self.sweep.kernel - 1)
 
     @property

@@ -125,24 +125,28 @@ def _free_registers(job: Sliding, target: Target) -> int:
     return target.registers // (3 if job.fold.wide else 1) - 1 - target.product_temporaries
 
 
-def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: int, line_by_line: bool) -> WindowTile:
-    """As many outputs as fit, when each takes `width` registers and each tap `weights`."""
+def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: int, streams: bool) -> WindowTile:
+    """As many outputs as fit, when each takes `width` registers and each tap `weights`.
 
-    def held(outputs: int) -> int:
+    A pool that `streams` well goes line by line if that makes its tile larger.
+    """
+
+    def held(outputs: int, line_by_line: bool) -> int:
         if job.weights:
             return outputs * width + weights * axis.kernel
         if line_by_line:
-            return (1 + min(outputs, math.ceil(axis.extent / axis.stride))) * width - 1
-        return (
-            len({r * axis.stride + t * axis.dilation for r in range(outputs) for t in range(axis.kernel)}) * width + 2
-        )
+            return min(outputs, math.ceil(axis.extent / axis.stride))
+        return len({r * axis.stride + t * axis.dilation for r in range(outputs) for t in range(axis.kernel)}) + 2
+
+    def largest(line_by_line: bool) -> WindowTile:
+        most = max(n for n in range(1, _MAX_TILE + 1) if n == 1 or held(n, line_by_line) <= registers)
+        # Only a short axis gets a tile of its own size, since each size is another compilation.
+        outputs = math.ceil(axis.out / math.ceil(axis.out / most)) if axis.out <= 5 * most else most
+        return WindowTile(outputs, axis.overhang, line_by_line) if outputs > 1 else WindowTile(1)
 
     if job.adaptive or job.fold.wide or axis.kernel > _MAX_UNROLLED_KERNEL:
         return WindowTile(1)
-    most = max(outputs for outputs in range(1, _MAX_TILE + 1) if outputs == 1 or held(outputs) <= registers)
-    # Only a short axis gets a tile of its own size, since each size is another compilation.
-    outputs = math.ceil(axis.out / math.ceil(axis.out / most)) if axis.out <= 5 * most else most
-    return WindowTile(outputs, axis.overhang, line_by_line) if outputs > 1 else WindowTile(1)
+    return max(largest(False), largest(streams), key=lambda tile: tile.outputs)
 
 
 def _task_cycles(planner: Planner, cycles: float) -> float:
@@ -157,8 +161,8 @@ def _block_channels(job: Sliding, result: Tensor, planner: Planner) -> _Blocking
     vectors = max(1, min(wanted_vectors, registers // 3 if job.weights else registers - 3, channels // lanes))
     tile = WindowTile(1)
     if job.weights or last.extent > last.stride or vectors < 3:
-        tile = _choose_tile(job, last, registers, 1, 1, line_by_line=False)
-    tile, vectors = (tile, 1) if tile.outputs >= max(2, vectors) else (WindowTile(1), vectors)
+        tile = _choose_tile(job, last, registers, 1, 1, streams=registers < 8)
+    tile, vectors = (tile, 1) if tile.outputs > 1 else (WindowTile(1), vectors)
     vector_cycles = 2 + job.terms * (0.5 if last.stride < last.extent and last.out > 1 else 1)
     pixel_cycles = vector_cycles * math.ceil(channels / lanes)
     cycles = result.size / channels * pixel_cycles
@@ -174,7 +178,7 @@ def _block_channels(job: Sliding, result: Tensor, planner: Planner) -> _Blocking
 
 def _block_taps(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
     lanes, last = planner.target.lanes, job.axes[-1]
-    planes = max(1, min(lanes, 8, _free_registers(job, planner.target) - 2, result.shape[1]))
+    planes = max(1, min(lanes, 8, _free_registers(job, planner.target) - 3, result.shape[1]))
     window_cycles = job.terms / max(min(last.kernel, last.size), 1) * math.ceil(min(last.kernel, last.size) / lanes) + 3
     wanted = _task_cycles(planner, result.size * window_cycles) / window_cycles
     blocks = box_blocks([axis.out for axis in job.axes], wanted / planes)
@@ -200,7 +204,7 @@ def _block_width(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
         phases + (not job.weights) if target.vector_length else 2 * phases + 2 * (not target.free_masks)
     )
     channels = max(n for n in range(1, 9) if job.group_out % n == 0 and (n == 1 or 3 * n <= registers))
-    tile = _choose_tile(job, rows, registers, channels, channels * phases, line_by_line=unrolls and not job.weights)
+    tile = _choose_tile(job, rows, registers, channels, channels * phases, streams=unrolls)
     vectors = 1 if tile.outputs > 1 else max(1, min(4, registers // (1 + 2 * phases) // channels, last.out // lanes))
     vector_cycles = 2 + job.terms * (1 if channels == 1 else 0.5)
     row_cycles = vector_cycles * math.ceil(last.out / lanes)
