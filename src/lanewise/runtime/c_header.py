@@ -38,8 +38,8 @@ int ${prefix}_create_from_memory(${prefix}_handle **handle, const void *weights,
 
 /* The same, from the path of $name.weights. */
 static inline int ${prefix}_create(${prefix}_handle **handle, const char *path, int threads) {
+    if (handle) *handle = NULL;
     if (!handle || !path) return LW_BAD_ARGUMENT;
-    *handle = NULL;
     FILE *file = fopen(path, "rb");
     if (!file) return LW_WRONG_WEIGHTS;
     int status = LW_OUT_OF_MEMORY;

@@ -14,6 +14,9 @@ from lanewise.runtime.emulator import Emulator, runner
 from lanewise.runtime.plan import Plan
 from lanewise.targets import Target
 
+# Not the C library's allocator, whose path depends on the addresses that Linux hands out.
+_COUNTED_FUNCTIONS = (b" run_plan\n", b" grow_scratch\n")
+
 
 @contextmanager
 def counted() -> Iterator[list[int]]:
@@ -30,6 +33,7 @@ def _run_logged(target: Target, plan: Plan, arrays: Mapping[int, NDArray[Any]]) 
     reading, writing = os.pipe()
     with open(reading, "rb") as log, ThreadPoolExecutor(1) as reader:
         count = reader.submit(_instructions_in, log)
+        count.add_done_callback(lambda _: log.close())  # or, if reading failed, qemu would wait on a full pipe
         try:
             emulator = Emulator(target, ["-d", "in_asm,exec,nochain", "-D", f"/proc/self/fd/{writing}"], [writing])
         finally:
@@ -47,8 +51,8 @@ def _instructions_in(log: Iterable[bytes]) -> int:
         if line.startswith(b"Trace"):
             if listed:
                 sizes[line], listed = listed, 0
-            if line.endswith((b" run_plan\n", b" main\n")):
-                is_inside = line.endswith(b" run_plan\n")
+            if not line.endswith(b"] \n"):  # a kernel has no name, and counts as its caller does
+                is_inside = line.endswith(_COUNTED_FUNCTIONS)
             total += sizes[line] * is_inside
         elif line.startswith(b"OBJD-T: "):  # a build with no disassembler for 4-byte instructions lists hex digits
             listed += len(line.split()[1]) // 8

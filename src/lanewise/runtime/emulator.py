@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import fcntl
 import mmap
 import os
 import signal
@@ -48,33 +49,51 @@ def _guest_executable(target: Target) -> bytes:
     )
 
 
+def _kill_when_closed(pipe: int, pid: int) -> None:
+    """Linux then ends the reader with the last writer, so a busy qemu does not outlive a Python that is killed."""
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, pid)
+    fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def copy_elements(destination: NDArray[Any], source: NDArray[Any]) -> None:
+    """To or from the guest. What lies between the elements may belong to another thread, and stays behind."""
+    np.copyto(destination, source)
+
+
 class Emulator:
     """Code and arrays reach the guest through files in memory, which both processes map."""
 
     def __init__(self, target: Target, qemu_options: Sequence[str] = (), shared_files: Sequence[int] = ()) -> None:
         command, executable = toolchain.qemu_command(target), _guest_executable(target)
-        self._name, self._resources = target.name, ExitStack()
+        self._name = target.name
+        # Unlike a CPU, qemu reads the lanes that an x86 masked load leaves out, so there only writes can be guarded.
+        self._guard_protection = mmap.PROT_READ if target.cheap_masks and not target.vector_length else 0
         self.kernels: dict[Source, int] = {}
-        program, self._code, self._data = files = [os.memfd_create("lanewise") for _ in range(3)]
-        for file in files:
-            self._resources.callback(os.close, file)
-        os.write(program, executable)
-        self._process = subprocess.Popen(
-            [*command, *qemu_options, f"/proc/self/fd/{program}"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            pass_fds=[*files, *shared_files],
-            start_new_session=True,  # Ctrl-C is for Python to handle
-        )
-        self._resources.enter_context(self._process)
+        with ExitStack() as resources:
+            program, self._code, self._data = files = [os.memfd_create("lanewise") for _ in range(3)]
+            lifeline, held_end = os.pipe()
+            for file in (*files, lifeline, held_end):
+                resources.callback(os.close, file)
+            os.write(program, executable)
+            self._process = subprocess.Popen(
+                [*command, *qemu_options, f"/proc/self/fd/{program}"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                bufsize=0,
+                pass_fds=[*files, lifeline, *shared_files],
+                start_new_session=True,  # Ctrl-C is for Python to handle
+            )
+            resources.enter_context(self._process)
+            _kill_when_closed(lifeline, self._process.pid)
+            self._resources = resources.pop_all()
 
     def close(self) -> None:
         self._process.kill()
         self._resources.close()
 
     def run(self, plan: Plan, arrays: Mapping[int, NDArray[Any]]) -> None:
-        """Arrays are given by slot. Each keeps its place within a page, and lies between inaccessible pages."""
+        """Arrays are given by slot. Each keeps its place within a page, and lies between guard pages."""
         functions = [self._load(step.source) for step in plan.steps]
         starts, regions, size = {}, {}, _PAGE
         for slot, array in arrays.items():
@@ -90,7 +109,7 @@ class Emulator:
         with self._shared_memory(size + table_bytes) as (memory, base):
             copies = {slot: _native(array).over(memory, starts[slot]) for slot, array in arrays.items()}
             for slot, copy in copies.items():
-                np.copyto(copy, arrays[slot])
+                copy_elements(copy, arrays[slot])
                 self._map(base, *regions[slot], writable=slot == RESULT_SLOT)
             table = [0] * slots
             for slot, array in arrays.items():
@@ -105,13 +124,13 @@ class Emulator:
             self._map(base, size, table_bytes, writable=True)
             if self._request(guest.RUN, plan_address, base + size):
                 raise MemoryError("the emulated process has too little memory")
-            np.copyto(arrays[RESULT_SLOT], copies[RESULT_SLOT])
+            copy_elements(arrays[RESULT_SLOT], copies[RESULT_SLOT])
 
     @contextmanager
     def _shared_memory(self, size: int) -> Iterator[tuple[mmap.mmap, int]]:
-        """Memory here, and the address of as much inaccessible space in the guest."""
+        """Memory here, and the address of as much guarded space in the guest."""
         os.ftruncate(self._data, size)
-        base = self._mmap(0, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+        base = self._mmap(0, size, self._guard_protection, guest.PRIVATE_ZEROS, -1, 0)
         yield mmap.mmap(self._data, size), base
         self._request(guest.UNMAP, base, size)
         os.ftruncate(self._data, 0)
