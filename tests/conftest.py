@@ -8,8 +8,9 @@ from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("support")
 
+from support.targets import EVERY_TARGET, USUAL_TARGETS, strictly_on  # noqa: E402
+
 import lanewise as lw  # noqa: E402
-from lanewise.targets import native_targets  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -38,10 +39,17 @@ def pytest_configure(config):
     patch.setenv("OPENBLAS_NUM_THREADS", "1")  # its spinning threads would crowd out the other workers
 
 
-@pytest.fixture(params=[target.name for target in native_targets()])
+@pytest.fixture(params=USUAL_TARGETS)
 def target(request):
-    """Runs the test once on each target that can run here."""
-    with lw.target(request.param):
+    """Runs the test once on each native target, and under qemu on Arm and two lengths of RISC-V vector."""
+    with strictly_on(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=EVERY_TARGET)
+def any_target(request):
+    """Adds the longest vectors and scalar RISC-V. Each target costs the suite a minute, so they get this sample."""
+    with strictly_on(request.param):
         yield request.param
 
 

@@ -8,10 +8,13 @@ import sys
 
 import numpy as np
 import pytest
+from support.targets import hide_qemu, hide_zig
 
 import lanewise as lw
 from lanewise.api import machine
 from lanewise.cli import benching, main, resnet50
+from lanewise.cli.problem_strings import Options, parse
+from lanewise.cli.workloads import operations
 
 CONV = "mb1ic3oc5ih6kh3ph1"
 
@@ -151,6 +154,87 @@ def test_demo(run, monkeypatch, steady_machine):
     assert status == 0 and "of peak" in out and "of copy" in out and "4 of 4" in out
 
 
+def test_check_leaves_out_large_problems_and_says_so(run, run_json):
+    too_large_for_memory = "mb99999ic99999oc99999999"
+    arguments = ("check", "ip", "mb2ic5oc10", "mb2ic5oc11", too_large_for_memory, "--max-operations", "1e2")
+    report = run_json(*arguments)
+    assert ([result["problem"] for result in report["results"]], report["left_out"]) == (["mb2ic5oc10"], 2)
+    assert "Left out as too large: 2." in run(*arguments)[1]
+    assert "Left out" not in run("check", "ip", "mb2ic5oc10")[1]
+
+
+@pytest.mark.parametrize(
+    ("driver", "text", "alg", "count"),
+    [
+        ("pool", "mb2ic3ih8kh2sh2", "max", 2 * 3 * 16 * 4),
+        ("pool", "mb2ic3iw9ow4", "adaptive", 2 * 3 * 9),
+        ("reorder", "2x3x4", "max", 24),
+    ],
+)
+def test_operations_without_multiply_adds(driver, text, alg, count):
+    assert operations(parse(driver, text, Options(alg=alg)).problem) == count
+
+
+def test_info_on_an_emulated_target(run, run_json):
+    info = run_json("info", "--target", "rvv1024")
+    assert info["emulated"] and info["peak_gflops"] is None
+    assert "rvv1024" in info["emulated_targets"] and not set(info["targets"]) & set(info["emulated_targets"])
+    assert all(os.access(info["tools"][tool], os.X_OK) for tool in ("qemu-riscv64", "linker"))
+    assert "GFLOP" not in run("info", "--target", "rvv1024")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "item", "items"),
+    [
+        (("conv", CONV), "multiply-add", 4860),
+        (("matmul", "2x3:3x4"), "multiply-add", 24),
+        (("pool", "mb1ic3ih8kh2sh2"), "output", 48),
+        (("reorder", "2x3x4"), "output", 24),
+    ],
+)
+def test_bench_counts_instructions_on_an_emulated_target(run, run_json, arguments, item, items):
+    command = ("bench", *arguments, "--target", "rvv1024")
+    report = run_json(*command)
+    (result,) = report["results"]
+    assert result["passed"] and "seconds" not in result and "not a time" in report["note"]
+    assert (result["item"], result["items"]) == (item, items)
+    assert result["instructions_per_item"] == result["instructions"] / items > 0
+    table = run(*command)[1]
+    assert f"{result['instructions']:,}" in table and item in table and "not a time" in table
+
+
+def test_counts_are_weighted_and_an_empty_problem_has_no_ratio(run, run_json):
+    command = ("bench", "ip", "mb2ic5oc10*3", "mb0ic5oc10", "--target", "rvv1024")
+    report = run_json(*command)
+    (thrice, empty), total = report["results"], report["totals"]["ip"]
+    assert (total["instructions"], total["items"]) == (3 * thrice["instructions"] + empty["instructions"], 300)
+    assert empty["instructions_per_item"] is None
+    assert f"{total['instructions']:,}" in run(*command)[1]
+
+
+def test_a_wrong_result_is_not_counted(run_json, monkeypatch):
+    monkeypatch.setattr(lw, "matmul", lambda a, b, out: out)
+    report = run_json("bench", "matmul", "2x3:3x4", "--target", "rvv1024", status=1)
+    assert report["results"][0]["instructions"] is report["totals"]["matmul"]["instructions"] is None
+
+
+def test_demo_on_an_emulated_target(run, monkeypatch):
+    last_layers = resnet50.layers()[-3:]
+    monkeypatch.setattr(resnet50, "layers", lambda: last_layers)
+    status, out, _ = run("demo", "--target", "rvv1024")
+    assert status == 0 and "not a time" in out and "3 of 3" in out and "of peak" not in out
+
+
+@pytest.mark.parametrize(("hide", "remedy"), [(hide_qemu, "apt-get install"), (hide_zig, "pip install")])
+def test_a_missing_tool_is_one_line(run, monkeypatch, hide, remedy):
+    hide(monkeypatch)
+    for command in (("check", "conv", CONV, CONV), ("bench", "conv", CONV), ("demo",)):
+        status, out, err = run(*command, "--target", "rvv1024")
+        assert (status, out, err.count("\n")) == (2, "", 1) and remedy in err
+    status, out, _ = run("info", "--target", "rvv1024")
+    assert status == 0 and "missing" in out and remedy in out
+
+
 def test_the_demo_network_is_resnet_50():
     convolutions = [entry for entry in resnet50.layers() if entry.problem.driver == "conv"]
     assert (len(convolutions), sum(entry.repeats for entry in convolutions)) == (23, 53)
@@ -169,6 +253,8 @@ def test_the_demo_network_is_resnet_50():
         (("check", "conv", "--batch", os.devnull), "holds no problems"),
         (("check", "conv", CONV, "--stag", "nhwc"), "--stag does not apply to conv"),
         (("check", "reorder", "2x3", "--dtag", "nhwc"), "has 4 axes"),
+        (("check", "conv", CONV, "--max-operations", 100), "the smallest problem has 4,860"),
+        (("check", "conv", CONV, "--max-operations", "many"), "--max-operations"),
         (("bench", "conv", "mb99999ic99999oc99999ih99999kh1"), "GiB of memory"),
         (("bench", "conv", CONV, "--target", "z80"), "z80"),
         (("bench", "conv", CONV, "--threads", 0), "--threads"),

@@ -24,6 +24,8 @@ from lanewise.primitives.planner import Planner
 from lanewise.targets import TARGETS
 
 on_every_target = pytest.mark.parametrize("machine", TARGETS.values(), ids=TARGETS)
+VECTOR_TARGETS = {name: machine for name, machine in TARGETS.items() if name != "rv64"}
+on_every_vector_target = pytest.mark.parametrize("machine", VECTOR_TARGETS.values(), ids=VECTOR_TARGETS)
 
 
 @functools.cache
@@ -56,19 +58,26 @@ def assert_sound(source):
         assert not spills(source), f"{source.generator.__name__} spills in its inner loop"
 
 
-@on_every_target
+@on_every_vector_target
 @pytest.mark.parametrize("name", CASES)
 def test_kernels_are_vector_code_without_outside_calls_or_spills(name, machine):
     for step in plan_of(CASES[name], machine).steps:
         assert_sound(step.source)
 
 
-@on_every_target
+@pytest.mark.parametrize("name", CASES)
+def test_risc_v_without_vectors_gets_scalar_code_without_outside_calls(name):
+    for step in plan_of(CASES[name], TARGETS["rv64"]).steps:
+        assert not assembly.outside_references(lines_of(step.source))
+        assert not assembly.matching(assembly.VECTOR_INSTRUCTION, lines_of(step.source))
+
+
+@on_every_vector_target
 def test_the_peak_loop_stays_in_registers(machine):
     assert_sound(peak_source(machine))
 
 
-@on_every_target
+@on_every_vector_target
 def test_a_spill_would_be_noticed(machine):
     source = peak_source(machine)
     assert spills(Source(source.generator, source.spec._replace(chains=2 * machine.registers), machine))

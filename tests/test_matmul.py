@@ -55,6 +55,6 @@ def test_an_empty_batch_broadcasts():
     check(call("matmul", dense(0, 3, 4), dense(2, 1, 4, 5)))
 
 
-def test_every_tail_of_rows_columns_and_depth(target):
+def test_every_tail_of_rows_columns_and_depth(any_target):
     for size in range(1, 68):
         check(call("matmul", dense(size % 19 + 1, size), dense(size, 68 - size)))

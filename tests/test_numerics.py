@@ -19,7 +19,7 @@ SUBNORMAL = np.float32(2**-140)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_matches_the_reference(target, name):
+def test_matches_the_reference(any_target, name):
     check(CASES[name])
 
 

@@ -64,7 +64,7 @@ def in_each_channel(row):
         ([-3, -2, -5], -2),
     ],
 )
-def test_maximum_of_special_values(target, layout, repeats, window, largest):
+def test_maximum_of_special_values(any_target, layout, repeats, window, largest):
     x = arranged(layout, in_each_channel(window * repeats))
     assert_equal(lw.max_pool(x, 3), in_each_channel([largest] * repeats))
 

@@ -80,7 +80,7 @@ def numpy_result(formula, y, z):
 
 
 @pytest.mark.parametrize("name", FORMULAS)
-def test_an_operation_agrees_with_numpy(target, name):
+def test_an_operation_agrees_with_numpy(any_target, name):
     formula, (x, z) = FORMULAS[name], every_pair_of_special_values()
     assert_equal(lw.reorder(x, post=lambda y: formula(y, z)), numpy_result(formula, x, z))
 

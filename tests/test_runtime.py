@@ -14,7 +14,7 @@ import pytest
 from support.arrays import normal, small_integers
 from support.calls import assert_equal, check_arrays
 from support.cases import CASES
-from support.processes import run_python
+from support.processes import IN_A_CHILD, run_python
 
 import lanewise as lw
 from lanewise.api.settings import current
@@ -35,17 +35,6 @@ SHARED_WORK = """
 
     def work():
         assert (layer(x) == 256).all()
-"""
-IN_A_CHILD = """
-    import signal
-
-    def in_a_child(function):
-        pid = os.fork()
-        if not pid:
-            signal.alarm(30)  # a deadlocked child must not outlive the test
-            function()
-            os._exit(0)
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 """
 
 

@@ -14,10 +14,21 @@ import lanewise as lw
 from support.calls import check, check_arrays
 from support.cases import CASES, linear
 """
+IN_A_CHILD = """
+    import signal
+
+    def in_a_child(function):
+        pid = os.fork()
+        if not pid:
+            signal.alarm(30)  # a deadlocked child must not outlive the test
+            function()
+            os._exit(0)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+"""
 
 
-def run_python(*parts, **environment):
-    """Joins the parts after the usual imports, and requires the script to succeed."""
+def run_python(*parts, status=0, **environment):
+    """Joins the parts after the usual imports, and requires the script to end with this status."""
     script = "\n".join(map(textwrap.dedent, (_IMPORTS, *parts)))
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")]))
     finished = subprocess.run(
@@ -27,5 +38,5 @@ def run_python(*parts, **environment):
         text=True,
         timeout=_TIMEOUT_SECONDS,
     )
-    assert finished.returncode == 0, finished.stderr
+    assert finished.returncode == status, finished.stderr
     return finished
