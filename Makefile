@@ -2,18 +2,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 SUITES ?= all
+BOARDS ?=
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ONEDNN := .peers/onednn
 
-.PHONY: demo test lint qemu peers bench
+.PHONY: demo test test-native lint qemu peers bench bench-riscv
 
 demo: $(VENV)/.installed
 	$(BIN)/lanewise demo
 
 test: $(VENV)/.installed-test $(VENV)/.installed-examples $(VENV)/.installed-cross qemu
 	$(BIN)/pytest -n 2
+
+# The package itself in riscv64 and arm64 Pythons, under qemu. Needs Debian's apt, and 1 GB in .sid/.
+test-native: $(VENV)/.installed-cross
+	$(BIN)/python scripts/run_native.py $(BOARDS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -28,6 +33,9 @@ peers: $(ONEDNN)/lib/libdnnl.so $(VENV)/.torch $(VENV)/.installed-examples
 
 bench: peers
 	$(BIN)/python -m benchmarks $(SUITES)
+
+bench-riscv: $(VENV)/.installed-cross qemu
+	$(BIN)/python -m benchmarks.riscv
 
 # pip is the last thing that venv writes, so an interrupted attempt is made again.
 $(BIN)/pip:
