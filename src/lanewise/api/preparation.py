@@ -139,7 +139,8 @@ def with_packings(
 
 def _make_packing(packing: Packing, source: Array, threads: int) -> Array:
     """A packing is plain copies, so this CPU makes it for any target."""
-    buffer, planner = aligned_zeros(4 * packing.size).view(FLOAT32), Planner(host_target(), threads)
+    buffer = aligned_zeros(4 * packing.size).view(FLOAT32)
+    planner = Planner(host_target(), threads, runs_once=True)
     copies = tuple((tensor._replace(slot=FIRST_INPUT_SLOT), place) for tensor, place in packing.copies)
     plan_packing(planner, packing._replace(copies=copies), tensor_of(RESULT_SLOT, ArrayForm.of(buffer)))
     bind(planner.finish(), ArrayForm.of(buffer), [], [source], takes_out=True, settings=None)(None, buffer)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -61,8 +60,6 @@ class Function:
         self._lines: list[str] = []
         self._scopes = [Scope()]
         self._known: dict[str, Value] = {}
-        self._types = {parameter.name: parameter.type for parameter in self.parameters}
-        self._outlined: list[str] = []
 
     # Instructions
 
@@ -70,7 +67,7 @@ class Function:
         self._lines.append(instruction)
 
     def compute(self, type: Type, instruction: str) -> Value:
-        name = self._name(type)
+        name = self._name()
         self.emit(f"{name} = {instruction}")
         return Value(self, type, name, self.scope)
 
@@ -108,7 +105,7 @@ class Function:
         return value
 
     def stack(self, type: Type, count: int = 1) -> Value:
-        name = self._name(ADDRESS)
+        name = self._name()
         self._stack_cells.append(f"{name} = alloca {type}, i32 {count}")
         return Value(self, ADDRESS, name)
 
@@ -127,6 +124,12 @@ class Function:
         if result is None:
             return self.emit(f"call void {name}({listed})")
         return self.compute(result, f"call {result} {name}({listed})")
+
+    def subroutine(self, name: str, define: Callable[[Function], None], *arguments: Value) -> None:
+        """Calls a function that `define` traces the first time that the module needs it."""
+        if name not in self.module.functions:
+            define(Function(self.module, self.target, name, [argument.type for argument in arguments], None))
+        self.call(name, None, *arguments)
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:
         """An LLVM intrinsic without side effects, whose arguments and result share one type."""
@@ -201,26 +204,6 @@ class Function:
         for _ in self._arms({None: body}, done):
             yield
 
-    @contextmanager
-    def outlined(self) -> Iterator[None]:
-        """Compiles the body as a function of its own, so that it takes no registers from the code around it."""
-        outer = self._stack_cells, self._lines, self._known, self._types
-        self._stack_cells, self._lines, self._known, self._types = [], [], {}, {}
-        scope = self._open()
-        yield
-        self._close(scope)
-        name, body, defined = f"{self.name}.{self._label()}", [*self._stack_cells, *self._lines], self._types
-        self._stack_cells, self._lines, self._known, self._types = outer
-        used = dict.fromkeys(re.findall(r"%[vp]\d+", "\n".join(body)))
-        captured = ", ".join(f"{self._types[value]} {value}" for value in used if value not in defined)
-        self._outlined += [
-            f"define internal fastcc void @{name}({captured}) {self._attributes} {{",
-            *body,
-            "ret void",
-            "}",
-        ]
-        self.emit(f"call fastcc void @{name}({captured})")
-
     def leave(self, result: Index | None = None) -> None:
         """Returns from the function."""
         self.emit(f"ret {self.coerce(result, self.result).typed}" if self.result else "ret void")
@@ -252,10 +235,8 @@ class Function:
             self.emit(f"br label %{done}")
         self.emit(f"{done}:")
 
-    def _name(self, type: Type) -> str:
-        name = f"%v{next(self._numbers)}"
-        self._types[name] = type
-        return name
+    def _name(self) -> str:
+        return f"%v{next(self._numbers)}"
 
     def _label(self) -> str:
         return f"b{next(self._numbers)}"
@@ -275,15 +256,12 @@ class Function:
         if self.scope is not scope:
             raise TraceError("a break or return left a traced loop or branch open")
 
-    @property
-    def _attributes(self) -> str:
-        features, width = self.target.llvm_features, self.target.vector_bits
-        return f'nounwind "target-features"="{features}" "min-legal-vector-width"="{width}"'
-
     def __str__(self) -> str:
         self._require_innermost(self._scopes[0])
         parameters = ", ".join(parameter.typed for parameter in self.parameters)
         linkage = "dso_local" if self.name in self.module.exports else "internal"
-        head = f"define {linkage} {self.result or 'void'} @{self.name}({parameters}) {self._attributes} {{"
+        features, width = self.target.llvm_features, self.target.vector_bits
+        attributes = f'nounwind "target-features"="{features}" "min-legal-vector-width"="{width}"'
+        head = f"define {linkage} {self.result or 'void'} @{self.name}({parameters}) {attributes} {{"
         ending = "unreachable" if self.result else "ret void"
-        return "\n".join([head, *self._stack_cells, *self._lines, ending, "}", *self._outlined])
+        return "\n".join([head, *self._stack_cells, *self._lines, ending, "}"])

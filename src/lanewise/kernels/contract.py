@@ -14,7 +14,7 @@ from lanewise.kernels.contraction import Contraction, Scratch
 from lanewise.kernels.epilogue import Site
 from lanewise.kernels.sweep import flat_index
 from lanewise.kernels.tiles import Factors, dot_tile, outer_tile
-from lanewise.kernels.transpose import transposed_vectors
+from lanewise.kernels.transpose import Matrix, transpose_into, transposed_vectors
 
 Counts = list[Index | None]
 """For each vector across a panel, its number of lanes, where None is all."""
@@ -44,7 +44,7 @@ def contract(k: Kernel, spec: Contraction) -> None:
     for block in task.blocks():
         task.multiply(block)
         if spec.transposes_result:
-            with k.when(block.is_last), k.outlined():
+            with k.when(block.is_last):
                 task.write_transposed(block)
 
 
@@ -57,7 +57,7 @@ class _Task:
         self.panels = k.block(outside + inside, spec.panels_per_task, ceil_div(spec.columns, spec.panel))
         self.b = k.array(spec.b) + offset_of(batch, spec.b.strides[:leading])
         self.site = Site.origin(k, spec.epilogue).at(*batch)
-        self.scratch = Scratch(*k.scratch(spec.scratch_sizes()))
+        self.scratch = Scratch(*k.scratch(spec.scratch_sizes(k.lanes)))
         self.tile = self.scratch.tile.of(F32)
         a = k.array(spec.a) + offset_of(batch, spec.a.strides[:leading])
         self.rows = Rows(k, spec, a, row_blocks, self.scratch)
@@ -109,14 +109,9 @@ class _Task:
         for image in k.range(*rows.images):
             sums = block.partial_sums + (image - rows.images[0]) * rows.pixels * panel
             corner = block.site.moved(_IMAGE, image).moved(_PIXEL, rows.first_pixel)
+            matrix = Matrix(sums, panel, rows.pixels, block.columns)
             for pixel, count, column, vector in transposed_vectors(
-                k,
-                sums,
-                panel,
-                rows.pixels,
-                block.columns,
-                reads_in_order=False,
-                compact=self.spec.epilogue.is_long,
+                k, matrix, reads_in_order=False, unrolled=self.spec.writes_from_registers
             ):
                 corner.moved(_PIXEL, pixel).moved(_COLUMN, column).write(vector, _PIXEL, count)
 
@@ -164,34 +159,31 @@ class _Task:
         spec, b = self.spec, self._b_at(block.panel, block.first_depth)
         if spec.feed in ("packed", "in place"):
             return b, spec.b.strides[-2], spec.b.strides[-1]
-        with self.k.outlined():
-            self._pack(block, b)
+        self._pack(block, b)
         return self.scratch.packed_b.of(F32), spec.depth_block * spec.panel, spec.panel
 
     def _pack(self, block: _Block, b: Pointer) -> None:
         k, spec, (column_stride, tap_stride, depth_stride) = self.k, self.spec, self.spec.b.strides[-3:]
 
-        def store(tap: Index, depth: Index, column: Index, vector: Value) -> None:
-            (self.scratch.packed_b.of(F32) + (tap * spec.depth_block + depth) * spec.panel + column).store(vector)
+        packed_b: Pointer = self.scratch.packed_b.of(F32)
+
+        def packed(tap: Index, depth: Index) -> Pointer:
+            return packed_b + (tap * spec.depth_block + depth) * spec.panel
 
         if spec.feed == "copied":
             for counts in self._panel_cases(block):
                 for tap, depth in k.grid([(0, spec.taps), (0, block.depth)]):
                     for n, count in enumerate(counts):
                         line = b + tap * tap_stride + depth * depth_stride + n * k.lanes * column_stride
-                        store(tap, depth, n * k.lanes, line.load(count, stride=column_stride, fill=0))
-            return
-        inner_taps = spec.taps if spec.feed == "transposed" else 1
-        for tap in k.range(spec.taps // inner_taps):
-            for column, _, flat, vector in transposed_vectors(
-                k,
-                b + tap * tap_stride,
-                column_stride,
-                block.columns,
-                block.depth * inner_taps,
-                reads_in_order=True,
-            ):
-                store(tap + flat % inner_taps, flat // inner_taps, column, vector)
+                        (packed(tap, depth) + n * k.lanes).store(line.load(count, stride=column_stride, fill=0))
+        elif spec.feed == "transposed by tap":
+            for tap in k.range(spec.taps):
+                matrix = Matrix(b + tap * tap_stride, column_stride, block.columns, block.depth)
+                transpose_into(k, matrix, packed(tap, 0), spec.panel)
+        else:
+            matrix = Matrix(b, column_stride, block.columns, block.depth * spec.taps)
+            for column, _, flat, vector in transposed_vectors(k, matrix, reads_in_order=True, unrolled=True):
+                (packed(flat % spec.taps, flat // spec.taps) + column).store(vector)
 
     def _multiply_tile(self, block: _Block, factors: Factors, a: Pointer, first: Index, height: Index) -> None:
         k, spec = self.k, self.spec
@@ -206,7 +198,7 @@ class _Task:
             return outer_tile(k, of_height(count), counts if spec.feed == "in place" else [None] * len(counts))
 
         is_common = (height == spec.tile_rows) & (self._has_one_short_panel or block.columns == spec.panel)
-        for writes_itself in k.cases(spec.writes_from_registers and is_common):
+        for writes_itself in k.cases(spec.writes_from_registers and not spec.transposes_result and is_common):
             if writes_itself:
                 counts = self._counts(not self._has_one_short_panel)
                 for m, vectors in enumerate(sums(spec.tile_rows, counts)):

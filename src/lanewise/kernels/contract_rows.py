@@ -17,7 +17,7 @@ from lanewise.codegen.values import Index, Truth, is_static, minimum, select
 from lanewise.kernels.contraction import Contraction, Scratch, Staging
 from lanewise.kernels.sweep import Range, flat_index
 from lanewise.kernels.tiles import Run
-from lanewise.kernels.transpose import transposed_vectors
+from lanewise.kernels.transpose import Matrix, transpose_into
 
 
 class Row(NamedTuple):
@@ -57,8 +57,7 @@ class Rows:
     def prepare(self) -> None:
         """Fills the scratch memory that the other methods read."""
         if self._spec.staging:
-            with self._k.outlined():
-                self._stage(self._spec.staging)
+            self._stage(self._spec.staging)
         if not self._spec.has_regular_rows and self._spec.tap_block is None:
             self._list((0, self._spec.sweeps[-1].kernel))
 
@@ -155,10 +154,8 @@ class Rows:
             corner = (*position, first)
             source = self._source + offset_of(corner, self._source_strides[: len(corner)])
             place = self.a + offset_of(corner, self._strides[: len(corner)])
-            for channel, _, pixel, vector in transposed_vectors(
-                self._k, source, self._source_strides[-1], self._spec.depth, pixels, reads_in_order=True
-            ):
-                (place + channel + pixel * staging.pitch).store(vector)
+            matrix = Matrix(source, self._source_strides[-1], self._spec.depth, pixels)
+            transpose_into(self._k, matrix, place, staging.pitch)
 
 
 def _append(table: Pointer, count: Variable, words: Sequence[Index]) -> None:

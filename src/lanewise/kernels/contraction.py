@@ -86,7 +86,7 @@ class Contraction(NamedTuple):
     """Each block of depth meets all the task's panels before the next begins."""
     transposes_result: bool
     writes_from_registers: bool
-    """A whole tile gets its own copy of the epilogue, and does not pass through memory."""
+    """A whole tile, or a whole square of a transpose, has its own copy of the epilogue and skips a buffer."""
     prefetches: bool
     """The factor that tiles stream through is too large to be in cache: `a` for dot tiles, else `b`."""
 
@@ -111,7 +111,7 @@ class Contraction(NamedTuple):
     def tile_pitch(self) -> int:
         return 2 * self.panel if self.dot else self.panel  # a dot tile stores past its columns
 
-    def scratch_sizes(self) -> Scratch:
+    def scratch_sizes(self, lanes: int) -> Scratch:
         rows = math.prod([self.image_block, *(sweep.block for sweep in self.sweeps)])
         groups = math.prod(sweep.block if sweep.is_padded else 1 for sweep in self.sweeps)
         kept_panels = self.panels_per_task if self.depth_outside else 1
@@ -122,6 +122,6 @@ class Contraction(NamedTuple):
             rows=0 if self.has_regular_rows else 8 * 4 * rows,
             groups=8 * (2 + (2 + 2 * len(self.sweeps)) * groups),
             partial_sums=4 * rows * self.panel * kept_panels if self.has_partial_sums or self.transposes_result else 0,
-            staged_a=4 * self.image_block * math.prod(staging.spans) * staging.pitch if staging else 0,
-            packed_b=4 * self.taps * self.depth_block * self.panel if packs else 0,
+            staged_a=4 * (self.image_block * math.prod(staging.spans) + lanes) * staging.pitch if staging else 0,
+            packed_b=4 * (self.taps * self.depth_block + lanes) * self.panel if packs else 0,
         )

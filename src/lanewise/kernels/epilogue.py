@@ -46,10 +46,6 @@ class Epilogue(NamedTuple):
     operands: tuple[View, ...]
     numbers: View | None
 
-    @property
-    def is_long(self) -> bool:
-        return len(self.program) > MAX_UNROLLED_PROGRAM
-
 
 class Site:
     """One place in the destination, and the matching place in each operand."""

@@ -9,7 +9,9 @@ from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE, Bounds
 from lanewise.codegen.types import Type
 from lanewise.codegen.values import Index, ceil_div, is_static
 from lanewise.kernels.epilogue import Epilogue, Site
-from lanewise.kernels.transpose import transposed_vectors
+from lanewise.kernels.transpose import Matrix, transposed_vectors
+
+_UNROLLED_VECTORS = 4
 
 
 class Mapping(NamedTuple):
@@ -20,7 +22,7 @@ class Mapping(NamedTuple):
     element: Type
     source: View
     epilogue: Epilogue
-    unroll: int = 1
+    unrolled: bool
     reads_in_order: bool = False
 
 
@@ -37,7 +39,7 @@ def map_rows(k: Kernel, spec: Mapping) -> None:
     is_shuffled = isinstance(step, int) and 1 < step <= MAX_SHUFFLED_STRIDE
     for position in k.grid(outer):
         row, site = source + offset_of(position, strides), origin.at(*position)
-        for spans in k.vector_spans(start, stop, spec.unroll):
+        for spans in k.vector_spans(start, stop, _UNROLLED_VECTORS if spec.unrolled else 1):
             values = [
                 (row + first * step).load_phases(
                     step, 1, Bounds.between(k, 0, (stop - first - 1) * step + 1, step * k.lanes)
@@ -57,15 +59,9 @@ def map_transposed(k: Kernel, spec: Mapping) -> None:
     for position in k.grid(outer):
         corner = (*position, left, top)
         block, site = source + offset_of(corner, spec.source.strides), origin.at(*corner)
-        for row, count, column, vector in transposed_vectors(
-            k,
-            block,
-            spec.source.strides[-1],
-            bottom - top,
-            right - left,
-            reads_in_order=spec.reads_in_order,
-            compact=spec.epilogue.is_long,
-        ):
+        matrix = Matrix(block, spec.source.strides[-1], bottom - top, right - left)
+        vectors = transposed_vectors(k, matrix, reads_in_order=spec.reads_in_order, unrolled=spec.unrolled)
+        for row, count, column, vector in vectors:
             site.moved(-1, row).moved(-2, column).write(vector, -1, count)
 
 

@@ -1,48 +1,83 @@
-"""Register transposes, for reorders, for packing weights and for channels-first results."""
+"""Register transposes, for reorders, for packing weights and for channels-first inputs and results.
+
+Each reads a matrix whose rows are contiguous, a square of lanes by lanes at a time.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from lanewise.codegen.function import Function
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.shuffles import transpose
-from lanewise.codegen.values import Index, Value, minimum
+from lanewise.codegen.types import I64
+from lanewise.codegen.values import Index, Value, minimum, select
+
+
+class Matrix(NamedTuple):
+    start: Pointer
+    stride: Index
+    rows: Index
+    columns: Index
 
 
 def transposed_vectors(
-    k: Kernel,
-    source: Pointer,
-    stride: Index,
-    rows: Index,
-    columns: Index,
-    *,
-    reads_in_order: bool,
-    compact: bool = False,
+    k: Kernel, matrix: Matrix, *, reads_in_order: bool, unrolled: bool = False
 ) -> Iterator[tuple[Index, Index | None, Index, Value]]:
-    """Reads a matrix with contiguous rows as vectors that run down its columns.
+    """Gives the vectors that run down the columns, as `(first row, count, column, vector)`.
 
-    Gives `(first row, count, column, vector)`. `compact` traces the loop's body once, at some cost in speed.
+    `unrolled` traces the loop's body once more for each vector of a whole square, which then stays in registers.
     """
     lanes = k.lanes
-    for outer in k.range(0, rows if reads_in_order else columns, lanes):
-        for inner in k.range(0, columns if reads_in_order else rows, lanes):
-            row, column = (outer, inner) if reads_in_order else (inner, outer)
-            width = minimum(columns - column, lanes)
-            corner, height = source + column + row * stride, minimum(rows - row, lanes)
-            if k.target.vector_length:
-                for offset in k.range(width):
-                    yield row, height, column + offset, (corner + offset).load(height, stride=stride)
+    for row, column, square in _squares(k, matrix, reads_in_order):
+        if k.target.vector_length:
+            for offset in k.range(square.columns):
+                yield row, square.rows, column + offset, (square.start + offset).load(square.rows, stride=square.stride)
+            continue
+        for is_whole in k.cases(unrolled and square.rows + square.columns == 2 * lanes):
+            if is_whole:
+                vectors = transpose([(square.start + line * square.stride).load() for line in range(lanes)])
+                yield from ((row, None, column + line, vector) for line, vector in enumerate(vectors))
                 continue
-            for is_whole in k.cases(not compact and (width + height == 2 * lanes)):
-                if is_whole:
-                    square = transpose([(corner + line * stride).load() for line in range(lanes)])
-                    for line, vector in enumerate(square):
-                        yield row, None, column + line, vector
-                    continue
-                held = Pointer(k.stack(source.vector, lanes), source.element)
-                lines = [(corner + minimum(line, height - 1) * stride).load(width) for line in range(lanes)]
-                for line, vector in enumerate(transpose(lines)):
-                    (held + line * lanes).store(vector)
-                for offset in k.range(width):
-                    yield row, height, column + offset, (held + offset * lanes).load()
+            held = Pointer(k.stack(square.start.vector, lanes), square.start.element)
+            _transpose_square(k, square, held, lanes)
+            for offset in k.range(square.columns):
+                yield row, square.rows, column + offset, (held + offset * lanes).load()
+
+
+def transpose_into(k: Kernel, matrix: Matrix, destination: Pointer, pitch: Index) -> None:
+    """It may write whole squares, so the destination needs room up to the next multiple of the lanes each way."""
+    if k.target.vector_length:
+        for row, _, column, vector in transposed_vectors(k, matrix, reads_in_order=True):
+            (destination + row + column * pitch).store(vector)
+        return
+    for row, column, square in _squares(k, matrix, reads_in_order=True):
+        _transpose_square(k, square, destination + row + column * pitch, pitch)
+
+
+def _squares(k: Kernel, matrix: Matrix, reads_in_order: bool) -> Iterator[tuple[Index, Index, Matrix]]:
+    start, stride, rows, columns = matrix
+    for outer in k.range(0, rows if reads_in_order else columns, k.lanes):
+        for inner in k.range(0, columns if reads_in_order else rows, k.lanes):
+            row, column = (outer, inner) if reads_in_order else (inner, outer)
+            height, width = minimum(rows - row, k.lanes), minimum(columns - column, k.lanes)
+            yield row, column, Matrix(start + column + row * stride, stride, height, width)
+
+
+def _transpose_square(k: Kernel, square: Matrix, destination: Pointer, pitch: Index) -> None:
+    """A subroutine: it is slow to compile, and inline its constants would take registers from other loops."""
+    element, lanes = destination.element, k.lanes
+
+    def define(f: Function) -> None:
+        source, place, stride, height, width, step = f.parameters
+        for is_whole in f.cases(not f.target.free_masks and height + width == 2 * lanes):
+            lines = [Pointer(source, element)]
+            for line in range(1, lanes):  # the last row stands in for those that are missing
+                lines.append(lines[-1] + select(is_whole or line < height, stride, 0))
+            for index, vector in enumerate(transpose([line.load(None if is_whole else width) for line in lines])):
+                (Pointer(place, element) + index * step).store(vector)
+
+    sizes = [k.coerce(size, I64) for size in (*square[1:], pitch)]
+    k.subroutine(f"transpose.{element.suffix}", define, square.start.address, destination.address, *sizes)

@@ -80,7 +80,9 @@ class Packing(NamedTuple):
 
 
 class Planner:
-    def __init__(self, target: Target, threads: int, constant_slots: range = range(0)) -> None:
+    def __init__(self, target: Target, threads: int, constant_slots: range = range(0), runs_once: bool = False) -> None:
+        self.runs_once = runs_once
+        """Then the time to compile counts for more than the time to run."""
         self.target, self.threads, self._constant_slots = target, threads, constant_slots
         self.packings: list[Packing] = []
         self._steps: list[Step] = []

@@ -103,7 +103,7 @@ def plan_product(
         tap_block=tiling.tap_block,
         depth_outside=tiling.depth_outside,
         transposes_result=transposes_result,
-        writes_from_registers=is_short and not (is_deep or tiling.tap_block or is_dot or transposes_result),
+        writes_from_registers=is_short and not (is_deep or tiling.tap_block or is_dot or staging),
         prefetches=tiling.prefetches,
     )
     planner.add(
@@ -111,7 +111,7 @@ def plan_product(
         spec,
         tasks=product.batch * column_tasks * count_blocks(product.row_shape, partition.row_blocks),
         cycles=tiling.cycles,
-        scratch=spec.scratch_sizes(),
+        scratch=spec.scratch_sizes(target.lanes),
         description=_describe(name, tiling, spec),
     )
 

@@ -72,7 +72,7 @@ def plan_copy(planner: Planner, source: Tensor, destination: Destination) -> Non
     (_plan_interleaved if is_split or is_mixed else _plan_transposed)(planner, source, destination.with_tensors(others))
 
 
-def _mapping(source: Tensor, destination: Destination, inner_blocks: list[int]) -> Mapping:
+def _mapping(planner: Planner, source: Tensor, destination: Destination, inner_blocks: list[int]) -> Mapping:
     """Blocks are given for the last few axes."""
     outer = box_blocks(source.shape[: -len(inner_blocks)], _TASK_ELEMENTS / math.prod(inner_blocks))
     return Mapping(
@@ -81,6 +81,7 @@ def _mapping(source: Tensor, destination: Destination, inner_blocks: list[int]) 
         element=F32 if source.itemsize == 4 else Type("int", 8 * source.itemsize),
         source=view_of(source, -1),
         epilogue=destination.epilogue(-1),
+        unrolled=len(destination.program) <= MAX_UNROLLED_PROGRAM and not planner.runs_once,
     )
 
 
@@ -91,16 +92,19 @@ def _add(planner: Planner, generator: Callable[[Kernel, Mapping], None], spec: M
 
 
 def _plan_rows(planner: Planner, source: Tensor, destination: Destination) -> None:
-    unroll = 4 if planner.target.registers > 8 and len(destination.program) <= MAX_UNROLLED_PROGRAM else 1
-    spec = _mapping(source, destination, [even_block(source.shape[-1], _TASK_ELEMENTS, 4 * planner.target.lanes)])
+    spec = _mapping(
+        planner, source, destination, [even_block(source.shape[-1], _TASK_ELEMENTS, 4 * planner.target.lanes)]
+    )
     if 1 < source.strides[-1] <= MAX_SHUFFLED_STRIDE:
         spec = spec._replace(source=spec.source._replace(strides=(*spec.source.strides[:-1], int(source.strides[-1]))))
-    _add(planner, map_rows, spec._replace(unroll=unroll), "copy along rows")
+    _add(planner, map_rows, spec, "copy along rows")
 
 
 def _plan_interleaved(planner: Planner, source: Tensor, destination: Destination) -> None:
     *_, phases, length = source.shape
-    spec = _mapping(source, destination, [phases, even_block(length, _TASK_ELEMENTS / phases, planner.target.lanes)])
+    spec = _mapping(
+        planner, source, destination, [phases, even_block(length, _TASK_ELEMENTS / phases, planner.target.lanes)]
+    )
     spec = spec._replace(shape=(*spec.shape[:-2], phases, spec.shape[-1]), source=view_of(source, -1, -2))
     _add(planner, map_interleaved, spec, f"shuffle {phases} interleaved rows")
 
@@ -110,6 +114,6 @@ def _plan_transposed(planner: Planner, source: Tensor, destination: Destination)
     # Scattered stores cost less than scattered loads, unless they all fall in a few cache sets.
     reads_in_order = destination.tensor.strides[-2] * source.itemsize % 1024 != 0
     height = even_block(rows, max(32 if reads_in_order else 256, _TASK_ELEMENTS / columns), lanes)
-    spec = _mapping(source, destination, [even_block(columns, _TASK_ELEMENTS / height, lanes), height])
+    spec = _mapping(planner, source, destination, [even_block(columns, _TASK_ELEMENTS / height, lanes), height])
     description = f"transpose in {lanes}×{lanes} register tiles"
     _add(planner, map_transposed, spec._replace(reads_in_order=reads_in_order), description)
