@@ -140,6 +140,7 @@ def test_wrong_weights_are_refused(tmp_path, name):
     other = lw.export(lw.Conv(-WEIGHT, BIAS, padding=1, post=residual), (X, SKIP), tmp_path, target=name, name="other")
     right = (tmp_path / "layer.weights").read_bytes()
     wrong = {"truncated": right[:-1], "empty": b"", "longer": right + b"\0", "another": other.weights.read_bytes()}
+    wrong["damaged"] = right[:999] + bytes([right[999] ^ 0x80]) + right[1000:]
     assert len(wrong["another"]) == len(right)
     for file, content in wrong.items():
         (tmp_path / file).write_bytes(content)

@@ -37,7 +37,7 @@ def explanation(prepared: Prepared, settings: Settings) -> str:
     target, plan = settings.target, prepared.plan
     lines = [
         f"problem: {_bench_arguments(prepared)}",
-        f"target: {target.name}, {target.registers} registers of {target.lanes} lanes",
+        f"target: {target.name}, {target.registers} vectors of {target.lanes} lanes",
     ]
     for step in plan.steps:
         algorithm, *details = step.description.split("; ")

@@ -43,7 +43,7 @@ def show_info(info: Mapping[str, Any]) -> None:
         {
             "lanewise": f"{info['version']}, with LLVM {info['llvm']}",
             "CPU": str(info["cpu"]),
-            "Target": f"{info['target']}: {info['registers']} registers of {info['lanes']} f32 lanes",
+            "Target": f"{info['target']}: {info['registers']} vectors of {info['lanes']} f32 lanes",
             "Native": ", ".join(info["targets"]),
             "Emulated": ", ".join(info["emulated_targets"]),
             **{tool: path or f"missing: {_installation(tool)}" for tool, path in info["tools"].items()},

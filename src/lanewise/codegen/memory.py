@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from lanewise.codegen.types import ADDRESS, BOOL, I32, I64, Type
 from lanewise.codegen.values import Index, Value, clamp, is_static, select
 
 CACHE_LINE = 64
+_MAX_CHAINED_STEPS = 32
 MAX_SHUFFLED_STRIDE = 4
 """Up to this stride, whole vectors and shuffles beat a gather."""
 
@@ -65,6 +68,12 @@ class Pointer:
 
     def __setitem__(self, offset: Index, value: Index) -> None:
         (self + offset)._plain_store(self.k.coerce(value, self.element))
+
+    def stepped(self, count: Index, step: Index) -> Pointer:
+        """`self + count * step`. A few static steps are taken one by one, so that no multiple holds a register."""
+        if isinstance(count, Value) or count > _MAX_CHAINED_STEPS:
+            return self + count * step
+        return functools.reduce(operator.add, [step] * count, self)
 
     def of(self, element: Type) -> Pointer:
         return Pointer(self.address, element)

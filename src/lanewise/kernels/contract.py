@@ -57,7 +57,7 @@ class _Task:
         self.panels = k.block(outside + inside, spec.panels_per_task, ceil_div(spec.columns, spec.panel))
         self.b = k.array(spec.b) + offset_of(batch, spec.b.strides[:leading])
         self.site = Site.origin(k, spec.epilogue).at(*batch)
-        self.scratch = Scratch(*k.scratch(spec.scratch_sizes(k.lanes)))
+        self.scratch = Scratch(*k.scratch(spec.scratch_sizes(k.target)))
         self.tile = self.scratch.tile.of(F32)
         a = k.array(spec.a) + offset_of(batch, spec.a.strides[:leading])
         self.rows = Rows(k, spec, a, row_blocks, self.scratch)
@@ -119,9 +119,11 @@ class _Task:
         """The last tiles share their rows evenly, since a lone row runs at a fraction of the speed."""
         row = self.k.var(start)
         for _ in self.k.repeat(lambda: row.value < stop):
-            first, height = row.value, self.spec.tile_rows
-            for tiles in range(_EVENED_TILES, 0, -1):
-                height = select(stop - first <= tiles * self.spec.tile_rows, ceil_div(stop - first, tiles), height)
+            first, tallest = row.value, self.spec.tile_rows
+            evened = self.k.var(tallest)
+            with self.k.when(stop - first <= _EVENED_TILES * tallest):
+                evened.value = ceil_div(stop - first, ceil_div(stop - first, tallest))
+            height = evened.value
             yield first, height
             row.value = first + height
 

@@ -13,6 +13,7 @@ from lanewise.codegen.kernel import View
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.fold import Fold
 from lanewise.kernels.sweep import Sweep
+from lanewise.targets import Target
 
 Feed = Literal["packed", "in place", "copied", "transposed by tap", "transposed"]
 """How tiles get `b`: from padded panels, from where it lies, or from a block that the task packs for itself."""
@@ -111,7 +112,8 @@ class Contraction(NamedTuple):
     def tile_pitch(self) -> int:
         return 2 * self.panel if self.dot else self.panel  # a dot tile stores past its columns
 
-    def scratch_sizes(self, lanes: int) -> Scratch:
+    def scratch_sizes(self, target: Target) -> Scratch:
+        overrun = 0 if target.vector_length else target.lanes  # of a transpose
         rows = math.prod([self.image_block, *(sweep.block for sweep in self.sweeps)])
         groups = math.prod(sweep.block if sweep.is_padded else 1 for sweep in self.sweeps)
         kept_panels = self.panels_per_task if self.depth_outside else 1
@@ -122,6 +124,6 @@ class Contraction(NamedTuple):
             rows=0 if self.has_regular_rows else 8 * 4 * rows,
             groups=8 * (2 + (2 + 2 * len(self.sweeps)) * groups),
             partial_sums=4 * rows * self.panel * kept_panels if self.has_partial_sums or self.transposes_result else 0,
-            staged_a=4 * (self.image_block * math.prod(staging.spans) + lanes) * staging.pitch if staging else 0,
-            packed_b=4 * (self.taps * self.depth_block + lanes) * self.panel if packs else 0,
+            staged_a=4 * (self.image_block * math.prod(staging.spans) + overrun) * staging.pitch if staging else 0,
+            packed_b=4 * (self.taps * self.depth_block + overrun) * self.panel if packs else 0,
         )

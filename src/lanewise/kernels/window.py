@@ -114,7 +114,7 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
         vectors = []
         for first, count in spans:
             place = task.source + offset + first // group_out * group_in + x * task.steps[-1]
-            place += distance * task.steps[-1]
+            place = place.stepped(distance, task.steps[-1])
             task.prefetch(place, k.lanes * (member == 0))
             vectors.append(place.load((k.lanes if count is None else count) // group_out * group_in))
         spread = [lane // group_out * group_in + member for lane in range(k.lanes)]
@@ -155,7 +155,7 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
             yield from ([tap] for tap in k.range(sweep.kernel))
 
     def load(plane: Pointer, places: list[Any], run: list[Index], y: Index, distance: Index) -> list[Value]:
-        starts = [plane + y * task.steps[-2] + distance * task.steps[-2] + at for at, _ in places]
+        starts = [(plane + y * task.steps[-2]).stepped(distance, task.steps[-2]) + at for at, _ in places]
         if isinstance(run[0], Value) or run[0] == 0:
             task.prefetch(starts[0], len(offsets) * lanes * min(stride, MAX_SHUFFLED_STRIDE))
         loaded = [
@@ -212,8 +212,9 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
             ):
                 for index, total in enumerate(row):
                     v, m = divmod(index, spec.tile_channels)
-                    site = corner.moved(_CHANNEL, m).moved(_PIXEL, r * sweep.out + offsets[v])
+                    site = corner.moved(_CHANNEL, m).moved(_PIXEL, offsets[v])
                     site.write(task.finish(total, (*position, y + r), across[v]), _PIXEL, counts[v])
+                corner = corner.moved(_PIXEL, sweep.out)
 
     is_short = spec.width_overhang is None
     for position in k.grid(task.box[:-2]):

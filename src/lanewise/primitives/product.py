@@ -76,7 +76,7 @@ def plan_product(
     column_tasks = count_blocks([columns], [tiling.panel * partition.panels_per_task])
     is_deep, is_dot = tiling.depth_block < depth, tiling.dot is not None
     staging = _staging(a, axes, partition.row_blocks, target.lanes) if product.stages_a and not is_dot else None
-    is_short = product.terms <= _SHORT_SUM and len(destination.program) <= MAX_UNROLLED_PROGRAM
+    is_short = (product.terms <= _SHORT_SUM or transposes_result) and len(destination.program) <= MAX_UNROLLED_PROGRAM
     spec = Contraction(
         batch=tuple(map(Runtime, batch)),
         images=1 if is_one_image else Runtime(product.row_shape[0]),
@@ -103,7 +103,7 @@ def plan_product(
         tap_block=tiling.tap_block,
         depth_outside=tiling.depth_outside,
         transposes_result=transposes_result,
-        writes_from_registers=is_short and not (is_deep or tiling.tap_block or is_dot or staging),
+        writes_from_registers=is_short and not (is_deep or tiling.tap_block or is_dot or (staging and taps > 1)),
         prefetches=tiling.prefetches,
     )
     planner.add(
@@ -111,7 +111,7 @@ def plan_product(
         spec,
         tasks=product.batch * column_tasks * count_blocks(product.row_shape, partition.row_blocks),
         cycles=tiling.cycles,
-        scratch=spec.scratch_sizes(target.lanes),
+        scratch=spec.scratch_sizes(target),
         description=_describe(name, tiling, spec),
     )
 

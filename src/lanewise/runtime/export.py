@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import struct
 from collections.abc import Mapping
 from enum import IntEnum
@@ -53,8 +52,7 @@ def export_plan(
     weights = bytearray(size)
     for (slot, form), start in zip(forms.items(), starts[1:], strict=True):
         np.copyto(form.over(weights, start), constants[slot])
-    header = _MAGIC + hashlib.sha256(weights).digest()
-    weights[: len(header)] = header
+    weights[: len(_MAGIC)] = _MAGIC
     offsets = {slot: start - form.span[0] for (slot, form), start in zip(forms.items(), starts[1:], strict=True)}
 
     create, run, destroy = (f"{prefix}_{name}" for name in ("create_from_memory", "run", "destroy"))
@@ -63,7 +61,7 @@ def export_plan(
     for index, step in enumerate(plan.steps):
         step.source.define(module, f"step{index}")
     most_threads = max((step.threads for step in plan.steps), default=1)
-    _define_create(module.function(create, [ADDRESS, ADDRESS, I64, I32], I32), target, header, size, most_threads)
+    _define_create(module.function(create, [ADDRESS, ADDRESS, I64, I32], I32), target, weights, most_threads)
     _define_run(module.function(run, [ADDRESS] * (inputs + 2), I32), plan, offsets)
     _define_destroy(module.function(destroy, [ADDRESS]))
     return Exported(compile_object(module), bytes(weights))
@@ -82,15 +80,22 @@ def _require_cpu(k: Function, target: Target) -> None:
         _fail_if(k, ((found & probe.bits) != probe.bits) | (found < probe.least), Status.UNSUPPORTED_CPU)
 
 
-def _define_create(k: Function, target: Target, header: bytes, size: int, most_threads: int) -> None:
+def _differs(k: Function, words: Pointer, expected: NDArray[np.int64]) -> Value:
+    """Compares checksums. Each word has an odd factor of its own, so no change to one word goes unnoticed."""
+    checksum = k.var(0)
+    for index in k.range(len(expected)):
+        checksum.value += words[index] * (2 * index + 1)
+    return checksum.value != int((expected * np.arange(1, 2 * len(expected), 2)).sum())
+
+
+def _define_create(k: Function, target: Target, expected: bytearray, most_threads: int) -> None:
     place, weights, given_size, threads = k.parameters
     _fail_if(k, place == 0, Status.BAD_ARGUMENT)
     Pointer(place, ADDRESS)[0] = 0
     _fail_if(k, (weights == 0) | (threads < 1), Status.BAD_ARGUMENT)
     _require_cpu(k, target)
+    size = len(expected)
     _fail_if(k, given_size != size, Status.WRONG_WEIGHTS)
-    difference = k.call("memcmp", I32, weights, k.constant_bytes(header), k.constant(len(header), I64))
-    _fail_if(k, difference != 0, Status.WRONG_WEIGHTS)
 
     own_bytes = 8 * _Handle.words + pool.pool_bytes(most_threads)
     memory = pool.allocate(k, own_bytes + size)
@@ -98,6 +103,9 @@ def _define_create(k: Function, target: Target, header: bytes, size: int, most_t
     k.call("memset", ADDRESS, memory, k.constant(0, I32), k.constant(own_bytes, I64))
     handle = _Handle(memory)
     handle["weights"] = k.call("memcpy", ADDRESS, (Pointer(memory, I8) + own_bytes).address, weights, given_size)
+    with k.when(_differs(k, Pointer(handle["weights"].to(ADDRESS), I64), np.frombuffer(expected, np.int64))):
+        k.call("free", None, memory)
+        k.leave(Status.WRONG_WEIGHTS)
     handle["threads"] = threads
     k.call("pthread_mutex_init", I32, handle.field("mutex").address, k.constant(0, ADDRESS))
     Pointer(place, ADDRESS)[0] = memory

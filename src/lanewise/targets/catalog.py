@@ -116,8 +116,9 @@ def _rvv(vlen: int) -> Target:
         # Lanes that an instruction leaves unspecified are filled with ones, as real hardware may fill them.
         qemu_cpu=f"rv64,v=true,vlen={vlen},elen=64,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true",
         capability_bits=_bits(ord("v") - ord("a")),
-        probes=(Probe(struct.pack("<2I", 0xC2202573, 0x00008067), least=vlen // 8),),  # csrr a0, vlenb; ret
-        unroll=4,
+        # vsetvli a0, zero, e8, m1, ta, ma; ret. It gives VLEN in bytes, or 0 on the drafts, which lack ta and ma.
+        probes=(Probe(struct.pack("<2I", 0x0C007557, 0x00008067), least=vlen // 8),),
+        unroll=8,
         cheap_masks=True,
         vector_length=True,
     )

@@ -27,24 +27,22 @@ def _reported_features() -> dict[str, bool]:
         return {}
 
 
-def _can_run(target: Target, features: dict[str, bool]) -> bool:
+def _can_run(target: Target) -> bool:
     libc = ctypes.CDLL(None)
     libc.getauxval.restype = ctypes.c_ulong
-    if libc.getauxval(AT_HWCAP) & target.capability_bits != target.capability_bits:
-        return False
-    # LLVM reports no vector length. It does tell RVV 1.0 from the drafts, which set the same capability bit.
-    if not all(features.get(name) for name in target.features if not name.startswith("zvl")):
-        return False
-    return all(_passes(probe) for probe in target.probes if probe.least)
+    has_capabilities = libc.getauxval(AT_HWCAP) & target.capability_bits == target.capability_bits
+    return bool(has_capabilities) and all(map(_passes, target.probes))
 
 
+@functools.cache
 def _passes(probe: Probe) -> bool:
     with mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE) as page:
         page.write(probe.code)
         address = ctypes.addressof(ctypes.c_char.from_buffer(page))
         if ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC):
             raise RuntimeError("this process may not execute code that it generates")
-        return bool(ctypes.CFUNCTYPE(ctypes.c_uint64)(address)() >= probe.least)
+        found: int = ctypes.CFUNCTYPE(ctypes.c_uint64)(address)()
+    return found & probe.bits == probe.bits and found >= probe.least
 
 
 @functools.cache
@@ -52,8 +50,7 @@ def native_targets() -> tuple[Target, ...]:
     """From slowest to fastest."""
     if platform.system() != "Linux":
         return ()
-    features, machine = _reported_features(), platform.machine()
-    return tuple(t for t in TARGETS.values() if t.family.architecture == machine and _can_run(t, features))
+    return tuple(t for t in TARGETS.values() if t.family.architecture == platform.machine() and _can_run(t))
 
 
 @functools.cache
