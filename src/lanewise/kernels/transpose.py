@@ -72,7 +72,7 @@ def _transpose_square(k: Kernel, square: Matrix, destination: Pointer, pitch: In
 
     def define(f: Function) -> None:
         source, place, stride, height, width, step = f.parameters
-        for is_whole in f.cases(not f.target.free_masks and height + width == 2 * lanes):
+        for is_whole in f.cases(height + width == 2 * lanes):
             lines = [Pointer(source, element)]
             for line in range(1, lanes):  # the last row stands in for those that are missing
                 lines.append(lines[-1] + select(is_whole or line < height, stride, 0))

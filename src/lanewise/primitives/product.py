@@ -55,6 +55,7 @@ def plan_product(
         axes, destination = [Axis(a.shape[-2], a.shape[-2])], destination.with_tensors(written)
     a_step, last = 1 if depth == 1 else a.strides[-1], axes[-1]
     taps_touch = last.kernel > 1 and last.dilation * a.strides[-2] == depth * a_step
+    stages_a = a.strides[-2] == 1 != a_step and depth >= _LEAST_STAGED_DEPTH and taps * columns >= 32
     product = Product(
         batch=math.prod(batch),
         row_shape=(a.shape[image_axis], *(axis.out for axis in axes)),
@@ -62,12 +63,12 @@ def plan_product(
         depth=depth,
         columns=columns,
         run=0 if a_step != 1 else depth * (last.kernel if taps_touch else 1),
-        a_row_bytes=4 * depth * math.prod(min(axis.kernel, axis.stride) for axis in axes),
+        a_row_bytes=4 * depth * math.prod(axis.stride if stages_a else min(axis.kernel, axis.stride) for axis in axes),
         is_padded=any(axis.is_padded for axis in axes),
         edge_taps=last.kernel if sum(last.overhang) > last.out * last.stride / 16 else 0,
         b_is_constant=planner.is_constant(b),
         b_strides=b.strides[-3:],
-        stages_a=a.strides[-2] == 1 != a_step and depth >= _LEAST_STAGED_DEPTH and taps * columns >= 32,
+        stages_a=stages_a,
         transposes_result=transposes_result,
     )
     tiling = choose_tiling(product, target)

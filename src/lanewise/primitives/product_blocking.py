@@ -188,10 +188,9 @@ def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int)
     # What a task pays for each panel whatever its height, as the time of so many rows.
     overhead = 0.5 + 2 * _PACKING_CYCLES[tiling.feed] + 3 * (b_bytes > _CACHE_BYTES)
     overhead += 3 * (product.is_padded and len(product.row_shape) > 2)
-    overhead += 4 * product.transposes_result
     tallest = min(max(_CACHE_BYTES / max(product.a_row_bytes, 1), 32 * overhead), _MAX_TASK_ROWS)
     if product.stages_a:
-        tallest = min(tallest, max(2 * _CACHE_BYTES / product.a_row_bytes, 64))
+        tallest = min(tallest, max(_CACHE_BYTES / product.a_row_bytes, 64))
     if b_bytes <= _CACHE_BYTES:  # nothing is gained by height, and short tasks write nearly in order
         tallest = min(tallest, max(96 * overhead, 4 * _TASK_CYCLES * product.batch * product.rows / tiling.cycles))
 
