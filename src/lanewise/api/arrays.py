@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from array import array as packed_array
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.core.dtypes import DType, dtype_named
+
 Array = NDArray[Any]
-FLOAT32 = np.dtype(np.float32)
 
 
 def _is_real(dtype: np.dtype[Any]) -> bool:
@@ -17,7 +20,7 @@ def _is_real(dtype: np.dtype[Any]) -> bool:
 
 
 def as_array(name: str, value: Any) -> Array:
-    """Real numbers, aligned and in the CPU's byte order. Python's own numbers have no type, and become float32."""
+    """Real numbers, aligned and in the CPU's byte order. Python's own numbers become float64."""
     array = value
     if type(value) is not np.ndarray:
         shares_by_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
@@ -30,7 +33,7 @@ def as_array(name: str, value: Any) -> Array:
         found = f"an array of {array.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
         raise TypeError(f"{name} is {found}; it must be an array of real numbers")
     if type(value) in (list, tuple, float, int, bool):
-        return _converted(array, FLOAT32)
+        return _converted(array, np.dtype(np.float64))
     return array if array.flags.aligned and array.dtype.isnative else _converted(array, array.dtype.newbyteorder("="))
 
 
@@ -42,32 +45,36 @@ def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     return copy if copy.shape == array.shape else np.broadcast_to(copy, array.shape)
 
 
-def as_float32(name: str, value: Any) -> Array:
-    array = as_array(name, value)
-    if array.dtype != FLOAT32:
-        raise TypeError(f"{name} is {array.dtype}; it must be float32, which {name}.astype(np.float32) gives")
-    return array
+@functools.cache
+def dtype_of(dtype: np.dtype[Any]) -> DType:
+    return dtype_named(dtype.name, dtype.itemsize)
+
+
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
 
 
 def as_operand(value: Any) -> Array:
-    """`post` computes in float32, whatever the types of its masks and factors."""
+    """An operand of `post` may have any real type. Kernels read most of them as they are."""
     array = as_array("an operand of post", value)
-    return array if array.dtype == FLOAT32 else _converted(array, FLOAT32)
+    if array.dtype == np.bool_:
+        return array.view(np.uint8)
+    return array if dtype_of(array.dtype).kind != "opaque" else _converted(array, np.dtype(np.float64))
 
 
 def as_numbers(numbers: tuple[float, ...]) -> tuple[Array, ...]:
-    """The array of a program's numbers, if it has any."""
-    return (np.frombuffer(packed_array("f", numbers), FLOAT32),) if numbers else ()
+    """A program's numbers, if it has any, in one array: as float64, and then as float32."""
+    if not numbers:
+        return ()
+    return (np.frombuffer(packed_array("d", numbers).tobytes() + packed_array("f", numbers * 2).tobytes(), np.float64),)
 
 
 def private_copy(array: Array) -> Array:
     return _converted(array, array.dtype)
 
 
-def check_dtype(dtype: Any, expected: np.dtype[Any]) -> None:
+def asked_dtype(dtype: Any) -> DType | None:
     try:
-        asked = expected if dtype is None else np.dtype(dtype)
+        return None if dtype is None else dtype_of(np.dtype(dtype))
     except TypeError:
-        raise TypeError(f"dtype is {dtype!r}, which is not a NumPy type; use {expected}") from None
-    if asked != expected:
-        raise TypeError(f"dtype is {asked}, but the result is {expected}; leave dtype out")
+        raise TypeError(f"dtype is {dtype!r}, which is not a NumPy type such as np.float32") from None

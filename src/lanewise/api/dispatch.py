@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 
 from lanewise.api import settings as settings_module
-from lanewise.api.arrays import Array, as_array, as_float32, as_numbers, as_operand, check_dtype
+from lanewise.api.arrays import Array, as_array, as_numbers, as_operand, asked_dtype
 from lanewise.api.explanation import verbose_line
 from lanewise.api.preparation import Prepared, Recipe, make_callable, prepare
 from lanewise.api.settings import Settings, current_scope
 from lanewise.core.expression import Trace, trace
 from lanewise.primitives.planner import Operator
-from lanewise.primitives.reorder import Reorder
 from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.native import NativeCall
 from lanewise.targets import is_emulated
@@ -52,15 +51,13 @@ def call_function(
     if captured or numbers:
         inputs = (*inputs, *captured, *as_numbers(numbers))
     # The bias is part of the hint, since only the count of the inputs would tell it from an operand.
-    hint = (type(operator), operator, program, bias is None, getattr(arrays[-1], "shape", None))
-    if dtype is None:
-        result: Array | None = _recent.get(hint, decline)(current_scope().settings, out, *inputs)
-        if result is not None:
-            return result
+    asked = None if dtype is None else asked_dtype(dtype)
+    hint = (type(operator), operator, program, bias is None, asked, getattr(arrays[-1], "shape", None))
+    result: Array | None = _recent.get(hint, decline)(current_scope().settings, out, *inputs)
+    if result is not None:
+        return result
 
-    convert = as_array if isinstance(operator, Reorder) else as_float32
-    normalised = [*map(convert, (*operator.names, "bias"), inputs[: len(arrays) + (bias is not None)])]
-    check_dtype(dtype, normalised[0].dtype)
+    normalised = [*map(as_array, (*operator.names, "bias"), inputs[: len(arrays) + (bias is not None)])]
     first_operand = len(normalised)
     normalised += map(as_operand, inputs[first_operand:])
     recipe = Recipe(
@@ -70,6 +67,7 @@ def call_function(
         bias=None if bias is None else len(arrays),
         operands=tuple(range(first_operand, first_operand + len(captured))),
         numbers=len(inputs) - 1 if numbers else None,
+        dtype=asked,
     )
     if len(_recent) >= _FUNCTION_PLANS:
         _recent.clear()

@@ -11,12 +11,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lanewise.api import operators, settings
 from lanewise.api.arrays import (
-    FLOAT32,
     Array,
-    as_float32,
+    as_array,
     as_numbers,
     as_operand,
-    check_dtype,
+    asked_dtype,
     private_copy,
 )
 from lanewise.api.dispatch import Post, checked_post, decline, run
@@ -24,6 +23,7 @@ from lanewise.api.explanation import explanation
 from lanewise.api.preparation import Prepared, Recipe, check_bias, make_callable, prepare, tensor_of, with_packings
 from lanewise.api.settings import Settings, current_scope
 from lanewise.codegen.compiler import compile_assembly
+from lanewise.core.dtypes import CONVERTIBLE, require
 from lanewise.core.expression import Trace, trace
 from lanewise.core.window import Ints, Padding
 from lanewise.primitives.conv import Convolution
@@ -52,7 +52,8 @@ class Layer:
     """Call it with `x`, and one more argument for each further parameter of `post`."""
 
     def __init__(self, operator: Operator, weights: Sequence[Array], post: Post | None, dtype: Any) -> None:
-        check_dtype(dtype, FLOAT32)
+        if (asked := asked_dtype(dtype)) is not None:
+            require("dtype", asked, CONVERTIBLE)
         self.parameters = [] if post is None else _further_parameters(checked_post(post))
         """The names of the arguments that follow `x`."""
         program, captured, numbers = Trace() if post is None else trace(post, len(self.parameters))
@@ -66,6 +67,7 @@ class Layer:
             bias=first + 1 if len(weights) > 1 else None,
             operands=(*range(1, first), *range(first_captured, first_captured + len(captured))),
             numbers=first_captured + len(captured) if numbers else None,
+            dtype=asked,
         )
         self._forget_plans()
 
@@ -100,7 +102,7 @@ class Layer:
                 f"this layer takes ({', '.join(['x', *self.parameters])}), as its post asks, "
                 f"but was given ({', '.join(['x', *['an array'] * len(operands), *named])})"
             )
-        return [as_float32("x", x), *map(as_operand, (*operands, *(named[name] for name in rest)))]
+        return [as_array("x", x), *map(as_operand, (*operands, *(named[name] for name in rest)))]
 
     def prepare(
         self, chosen: Settings, forms: tuple[ArrayForm, ...], out: ArrayForm | None = None
@@ -138,10 +140,10 @@ class Layer:
 
 
 def _weights(operator: Convolution | InnerProduct, weight: Any, bias: Any) -> list[Array]:
-    arrays = [as_float32("weight", weight), *([] if bias is None else [as_float32("bias", bias)])]
+    arrays = [as_array("weight", weight), *([] if bias is None else [as_array("bias", bias)])]
     operator.check_weight(tensor_of(0, ArrayForm.of(arrays[0])))
     if bias is not None:
-        check_bias(arrays[1].shape, len(arrays[0]))
+        check_bias(tensor_of(0, ArrayForm.of(arrays[1])), len(arrays[0]))
     return arrays
 
 

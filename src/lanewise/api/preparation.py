@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import MutableMapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.api.arrays import FLOAT32, Array
+from lanewise.api.arrays import Array, dtype_of, numpy_dtype
 from lanewise.api.settings import Settings
+from lanewise.core.dtypes import CONVERTIBLE, FLOAT32, FLOAT64, INT32, DType, require
 from lanewise.core.layout import dense_strides
+from lanewise.core.problems import ReorderProblem
 from lanewise.core.program import IDENTITY, Program, after_adding
 from lanewise.core.tensor import Tensor
 from lanewise.primitives.planner import Destination, Operator, Outcome, Packing, Planner
@@ -32,6 +35,7 @@ class Recipe(NamedTuple):
     bias: int | None
     operands: tuple[int, ...]
     numbers: int | None
+    dtype: DType | None = None
 
 
 class Prepared(NamedTuple):
@@ -43,12 +47,26 @@ class Prepared(NamedTuple):
 
 def tensor_of(slot: int, form: ArrayForm) -> Tensor:
     size = form.dtype.itemsize
-    return Tensor(slot, form.shape, tuple(stride // size for stride in form.strides), itemsize=size)
+    return Tensor(slot, form.shape, tuple(stride // size for stride in form.strides), 0, dtype_of(form.dtype))
 
 
-def check_bias(shape: tuple[int, ...], channels: int) -> None:
-    if shape != (channels,):
-        raise ValueError(f"bias has shape {shape}; it must be ({channels},), one value for each output channel")
+def check_bias(bias: Tensor, channels: int) -> None:
+    require("bias", bias.dtype, CONVERTIBLE)
+    if bias.shape != (channels,):
+        raise ValueError(f"bias has shape {bias.shape}; it must be ({channels},), one value for each output channel")
+
+
+def _computing_dtype(recipe: Recipe, outcome: Outcome, arguments: Sequence[Tensor], result: DType) -> DType:
+    """float64 where float32 could not hold an argument, or would round what the result could hold."""
+    is_copy = isinstance(outcome.problem, ReorderProblem) and recipe.program == IDENTITY
+    if is_copy and arguments[0].dtype == result:
+        return FLOAT32
+    require(recipe.operator.names[0], arguments[0].dtype, CONVERTIBLE)
+    require("dtype", result, CONVERTIBLE)
+    is_wide = any(tensor.dtype in (FLOAT64, INT32) for tensor in arguments) or (
+        result in (FLOAT64, INT32) and not is_copy
+    )
+    return FLOAT64 if is_wide else FLOAT32
 
 
 def prepare(
@@ -58,11 +76,10 @@ def prepare(
     tensors = [tensor_of(FIRST_INPUT_SLOT + index, form) for index, form in enumerate(forms)]
     arguments = [tensors[index] for index in recipe.arguments]
     outcome = recipe.operator.check(*arguments)
-    shape, dtype = outcome.shape, forms[recipe.arguments[0]].dtype
+    real = _computing_dtype(recipe, outcome, arguments, recipe.dtype or outcome.dtype)
+    shape, dtype = outcome.shape, numpy_dtype(recipe.dtype or outcome.dtype)
     if math.prod(max(size, 1) for size in shape) * dtype.itemsize > MAX_ARRAY_BYTES:
         raise MemoryError(f"the result would have shape {shape}, which is past the limit of {MAX_ARRAY_BYTES} bytes")
-    if recipe.program != IDENTITY and dtype != FLOAT32:
-        raise TypeError(f"x is {dtype}; elementwise arithmetic needs float32, which x.astype(np.float32) gives")
     if out:
         _check_out(out, shape, dtype)
     result = out or ArrayForm(dtype, shape, tuple(s * dtype.itemsize for s in dense_strides(shape, outcome.order)))
@@ -70,14 +87,17 @@ def prepare(
     program, operands = recipe.program, [_broadcast(tensors[index], shape) for index in recipe.operands]
     if recipe.bias is not None:
         bias, axis = tensors[recipe.bias], outcome.bias_axis % len(shape)
-        check_bias(bias.shape, shape[axis])
+        check_bias(bias, shape[axis])
         program = after_adding(len(operands), program)
         operands.append(bias.restride(shape, [bias.strides[0] * (a == axis) for a in range(len(shape))]))
     numbers = None if recipe.numbers is None else tensors[recipe.numbers]
+    if numbers and real == FLOAT32:
+        numbers = numbers._replace(dtype=real, offset=numbers.size)
     destination = Destination(tensor_of(RESULT_SLOT, result), program, tuple(operands), numbers)
 
     last_slot = FIRST_INPUT_SLOT + len(forms)
-    planner = Planner(settings.target, settings.threads, range(last_slot - constants, last_slot))
+    target = dataclasses.replace(settings.target, real_bits=real.bits)
+    planner = Planner(target, settings.threads, range(last_slot - constants, last_slot))
     if destination.tensor.size:
         recipe.operator.plan(planner, outcome.problem, destination, *arguments)
     return Prepared(outcome, result, planner.finish(), tuple(planner.packings))
@@ -98,7 +118,7 @@ def _broadcast(operand: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def _check_out(out: ArrayForm, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> None:
     if out.dtype != dtype:
-        raise TypeError(f"out is {out.dtype}; it must be {dtype}, as the result is")
+        raise TypeError(f"out is {out.dtype}; it must be {dtype}, as the result is; dtype= asks for another")
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}; it must have the result's, {shape}")
     if all(shape) and any(size > 1 and not stride for size, stride in zip(shape, out.strides, strict=True)):
@@ -139,8 +159,9 @@ def with_packings(
 
 def _make_packing(packing: Packing, source: Array, threads: int) -> Array:
     """A packing is plain copies, so this CPU makes it for any target."""
-    buffer = aligned_zeros(4 * packing.size).view(FLOAT32)
-    planner = Planner(host_target(), threads, runs_once=True)
+    buffer = aligned_zeros(packing.size * packing.dtype.itemsize).view(numpy_dtype(packing.dtype))
+    real_bits = 64 if source.dtype in (np.float64, np.int32) else 32
+    planner = Planner(dataclasses.replace(host_target(), real_bits=real_bits), threads, runs_once=True)
     copies = tuple((tensor._replace(slot=FIRST_INPUT_SLOT), place) for tensor, place in packing.copies)
     plan_packing(planner, packing._replace(copies=copies), tensor_of(RESULT_SLOT, ArrayForm.of(buffer)))
     bind(planner.finish(), ArrayForm.of(buffer), [], [source], takes_out=True, settings=None)(None, buffer)

@@ -53,6 +53,7 @@ class Function:
         self, module: Module, target: Target, name: str, parameters: Sequence[Type], result: Type | None
     ) -> None:
         self.module, self.target, self.name, self.result = module, target, name, result
+        self.real = Type("float", target.real_bits)
         module.functions[name] = self
         self.parameters = [Value(self, type, f"%p{index}") for index, type in enumerate(parameters)]
         self._numbers = itertools.count()

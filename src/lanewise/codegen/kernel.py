@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 from lanewise.codegen.function import Function, Module
 from lanewise.codegen.memory import CACHE_LINE, Pointer
-from lanewise.codegen.types import ADDRESS, F32, I8, I64, Type
+from lanewise.codegen.typed import typed_pointer
+from lanewise.codegen.types import ADDRESS, I8, I64
 from lanewise.codegen.values import Index, ceil_div, minimum
+from lanewise.core.dtypes import FLOAT32, DType
 from lanewise.targets import Target
 
 ENTRY = "step"
@@ -35,6 +37,7 @@ class View(NamedTuple):
     slot: int
     offset: int
     strides: tuple[int, ...]
+    dtype: DType = FLOAT32
 
 
 class Kernel(Function):
@@ -44,8 +47,8 @@ class Kernel(Function):
         super().__init__(module, target, name, (ADDRESS, ADDRESS, I64, ADDRESS), None)
         self.task, self.lanes = self.parameters[2], target.lanes
 
-    def array(self, view: View, element: Type = F32) -> Pointer:
-        return Pointer(Pointer(self.parameters[0], ADDRESS)[view.slot], element) + view.offset
+    def array(self, view: View) -> Pointer:
+        return typed_pointer(Pointer(self.parameters[0], ADDRESS)[view.slot], view.dtype) + view.offset
 
     def scratch(self, sizes: Sequence[Index]) -> list[Pointer]:
         """Divides the thread's scratch memory into blocks of these numbers of bytes."""

@@ -61,7 +61,7 @@ class Pointer:
             return self
         step = self.k.coerce(offset, I64)
         moved = self.k.pure(ADDRESS, f"getelementptr {self.element}, {self.address.typed}, {step.typed}")
-        return Pointer(moved, self.element)
+        return self.at(moved)
 
     def __getitem__(self, offset: Index) -> Value:
         return (self + offset)._plain_load(self.element)
@@ -74,6 +74,20 @@ class Pointer:
         if isinstance(count, Value) or count > _MAX_CHAINED_STEPS:
             return self + count * step
         return functools.reduce(operator.add, [step] * count, self)
+
+    @property
+    def loaded(self) -> Type:
+        """The type of the lanes that loads give and stores take."""
+        return self.element
+
+    @property
+    def name(self) -> str:
+        """Of the elements' type."""
+        return self.element.suffix
+
+    def at(self, address: Value) -> Pointer:
+        """A pointer of the same kind."""
+        return Pointer(address, self.element)
 
     def of(self, element: Type) -> Pointer:
         return Pointer(self.address, element)

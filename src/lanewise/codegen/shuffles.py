@@ -49,8 +49,9 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
                     ]
                     vectors[row] = pick(pair, indices)
 
-    stage(2, 1, 4)
-    stage(1, 1, 4)
+    if lanes > 2:
+        stage(2, 1, 4)
+    stage(1, 1, min(lanes, 4))
     distance = 4
     while distance < lanes:
         stage(distance, distance, 2 * distance)

@@ -42,7 +42,7 @@ class Type(NamedTuple):
 
     def __str__(self) -> str:
         if self.kind == "float":
-            element = "float" if self.bits == 32 else "double"
+            element = {16: "half", 32: "float", 64: "double"}[self.bits]
         else:
             element = "ptr" if self.kind == "pointer" else f"i{self.bits}"
         return f"<{self.lanes} x {element}>" if self.lanes else element
@@ -52,6 +52,7 @@ BOOL = Type("int", 1)
 I8 = Type("int", 8)
 I32 = Type("int", 32)
 I64 = Type("int", 64)
+F16 = Type("float", 16)
 F32 = Type("float", 32)
 F64 = Type("float", 64)
 ADDRESS = Type("pointer", 64)

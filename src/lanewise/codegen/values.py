@@ -81,6 +81,8 @@ class Value:
     __and__, __rand__ = _arithmetic("and")
     __or__, __ror__ = _arithmetic("or")
     __xor__, __rxor__ = _arithmetic("xor")
+    __lshift__ = _arithmetic("shl", neutral=0)[0]
+    __rshift__ = _arithmetic("ashr", neutral=0)[0]
     __lt__ = _comparison("slt", "olt")
     __le__ = _comparison("sle", "ole")
     __gt__ = _comparison("sgt", "ogt")
@@ -104,12 +106,23 @@ class Value:
             return self
         if old.kind != new.kind:
             signed = "uitofp" if old.bits == 1 else "sitofp"
-            opcode = {"pointer": "inttoptr", "int": "ptrtoint", "float": signed}[new.kind]
+            opcode = {"pointer": "inttoptr", "int": "fptosi" if old.kind == "float" else "ptrtoint", "float": signed}[
+                new.kind
+            ]
         elif old.kind == "float":
             opcode = "fpext" if new.bits > old.bits else "fptrunc"
         else:
             opcode = "trunc" if new.bits < old.bits else "zext" if old.bits == 1 else "sext"
         return self.k.pure(new, f"{opcode} {self.typed} to {new}")
+
+    def widened(self, element: Type) -> Value:
+        """Converts each lane as an unsigned integer."""
+        new = element.vector(self.type.lanes)
+        return self.k.pure(new, f"zext {self.typed} to {new}")
+
+    def bits_as(self, element: Type) -> Value:
+        new = element.vector(self.type.lanes)
+        return self.k.pure(new, f"bitcast {self.typed} to {new}")
 
     def splat(self, lanes: int) -> Value:
         if self.type.lanes == lanes:

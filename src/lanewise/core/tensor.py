@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lanewise.core.dtypes import FLOAT32, DType
+
 
 class Tensor(NamedTuple):
     """`slot` says which array of the call. Strides and offset count elements."""
@@ -15,7 +17,7 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int = 0
-    itemsize: int = 4
+    dtype: DType = FLOAT32
 
     @property
     def size(self) -> int:

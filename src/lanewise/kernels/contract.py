@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, offset_of
 from lanewise.codegen.memory import CACHE_LINE, Pointer
-from lanewise.codegen.types import F32
 from lanewise.codegen.values import Index, Truth, Value, ceil_div, select
 from lanewise.kernels.contract_rows import Row, Rows
 from lanewise.kernels.contraction import Contraction, Scratch
@@ -58,7 +57,7 @@ class _Task:
         self.b = k.array(spec.b) + offset_of(batch, spec.b.strides[:leading])
         self.site = Site.origin(k, spec.epilogue).at(*batch)
         self.scratch = Scratch(*k.scratch(spec.scratch_sizes(k.target)))
-        self.tile = self.scratch.tile.of(F32)
+        self.tile = self.scratch.tile.of(k.real)
         a = k.array(spec.a) + offset_of(batch, spec.a.strides[:leading])
         self.rows = Rows(k, spec, a, row_blocks, self.scratch)
         with k.unless_prepared(flat_index([*batch, *row_blocks], [*spec.batch, *row_tasks])):
@@ -80,7 +79,7 @@ class _Task:
                 is_first=top == 0,
                 is_last=not spec.is_deep or bottom == spec.depth,
                 site=self.site.moved(_COLUMN, left),
-                partial_sums=self.scratch.partial_sums.of(F32) + kept,
+                partial_sums=self.scratch.partial_sums.of(k.real) + kept,
             )
 
     def multiply(self, block: _Block) -> None:
@@ -100,8 +99,8 @@ class _Task:
                     if spec.prefetches and not spec.dot:
                         # The first few tiles each fetch one cache line of the next block for each step of depth.
                         upcoming = select(fetched.value < spec.panel, (next_block + fetched.value).address, b.address)
-                        factors = factors._replace(upcoming=Pointer(upcoming, F32))
-                        fetched.value += CACHE_LINE // F32.bytes
+                        factors = factors._replace(upcoming=b.at(upcoming))
+                        fetched.value += CACHE_LINE // b.element.bytes
                     self._multiply_tile(part, factors, a, first, height)
 
     def write_transposed(self, block: _Block) -> None:
@@ -162,12 +161,12 @@ class _Task:
         if spec.feed in ("packed", "in place"):
             return b, spec.b.strides[-2], spec.b.strides[-1]
         self._pack(block, b)
-        return self.scratch.packed_b.of(F32), spec.depth_block * spec.panel, spec.panel
+        return self.scratch.packed_b.of(self.k.real), spec.depth_block * spec.panel, spec.panel
 
     def _pack(self, block: _Block, b: Pointer) -> None:
         k, spec, (column_stride, tap_stride, depth_stride) = self.k, self.spec, self.spec.b.strides[-3:]
 
-        packed_b: Pointer = self.scratch.packed_b.of(F32)
+        packed_b: Pointer = self.scratch.packed_b.of(k.real)
 
         def packed(tap: Index, depth: Index) -> Pointer:
             return packed_b + (tap * spec.depth_block + depth) * spec.panel

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lanewise.codegen.function import Variable
 from lanewise.codegen.kernel import Kernel, offset_of
 from lanewise.codegen.memory import Pointer
-from lanewise.codegen.types import F32, I64
+from lanewise.codegen.types import I64
 from lanewise.codegen.values import Index, Truth, is_static, minimum, select
 from lanewise.kernels.contraction import Contraction, Scratch, Staging
 from lanewise.kernels.sweep import Range, flat_index
@@ -49,7 +49,7 @@ class Rows:
             sizes = (*spec.staging.spans, spec.staging.pitch)
             self._strides = [math.prod(sizes[axis:]) for axis in range(len(sizes) + 1)]
             corner = [start for start, _ in self._staged_box(spec.staging)]
-            self.a = scratch.staged_a.of(F32) + -offset_of(corner, self._strides[:-1])
+            self.a = scratch.staged_a.of(k.real) + -offset_of(corner, self._strides[:-1])
         self.depth_stride = self._strides[-1]
         self._table, self._summary = scratch.rows.of(I64), scratch.groups.of(I64)
         self._groups = self._summary + 2
@@ -154,8 +154,19 @@ class Rows:
             corner = (*position, first)
             source = self._source + offset_of(corner, self._source_strides[: len(corner)])
             place = self.a + offset_of(corner, self._strides[: len(corner)])
-            matrix = Matrix(source, self._source_strides[-1], self._spec.depth, pixels)
-            transpose_into(self._k, matrix, place, staging.pitch)
+            if staging.transposes:
+                matrix = Matrix(source, self._source_strides[-1], self._spec.depth, pixels)
+                transpose_into(self._k, matrix, place, staging.pitch)
+            else:
+                self._convert(source, pixels, place)
+
+    def _convert(self, source: Pointer, pixels: Index, place: Pointer) -> None:
+        k, depth, (pixel_stride, step) = self._k, self._spec.depth, self._source_strides[-2:]
+        is_dense = pixel_stride == depth * step
+        for line in k.range(select(is_dense, 1, pixels)):
+            for first, count in k.chunks(0, select(is_dense, pixels * depth, depth), k.lanes):
+                vector = (source + line * pixel_stride + first * step).load(count, stride=step)
+                (place + line * depth + first).store(vector, count)
 
 
 def _append(table: Pointer, count: Variable, words: Sequence[Index]) -> None:

@@ -20,13 +20,14 @@ Feed = Literal["packed", "in place", "copied", "transposed by tap", "transposed"
 
 
 class Staging(NamedTuple):
-    """The box of a channels-first `a` that a task reads is first transposed into scratch memory."""
+    """The box of `a` that a task reads is first brought into scratch memory, channels last and in the kernel's type."""
 
     spans: tuple[int, ...]
     """The most that a box holds along each axis."""
     whole_axes: int
     """So many trailing axes are dense, and staged whole."""
     pitch: int
+    transposes: bool
 
 
 class DotTile(NamedTuple):
@@ -113,17 +114,20 @@ class Contraction(NamedTuple):
         return 2 * self.panel if self.dot else self.panel  # a dot tile stores past its columns
 
     def scratch_sizes(self, target: Target) -> Scratch:
+        real = target.real_bits // 8
         overrun = 0 if target.vector_length else target.lanes  # of a transpose
         rows = math.prod([self.image_block, *(sweep.block for sweep in self.sweeps)])
         groups = math.prod(sweep.block if sweep.is_padded else 1 for sweep in self.sweeps)
         kept_panels = self.panels_per_task if self.depth_outside else 1
         staging, packs = self.staging, self.feed not in ("packed", "in place")
         return Scratch(
-            tile=4 * self.tile_rows * self.tile_pitch,
+            tile=real * self.tile_rows * self.tile_pitch,
             runs=8 * 2 * (self.taps // (self.sweeps[-1].kernel if self.joins_taps else 1)),
             rows=0 if self.has_regular_rows else 8 * 4 * rows,
             groups=8 * (2 + (2 + 2 * len(self.sweeps)) * groups),
-            partial_sums=4 * rows * self.panel * kept_panels if self.has_partial_sums or self.transposes_result else 0,
-            staged_a=4 * (self.image_block * math.prod(staging.spans) + overrun) * staging.pitch if staging else 0,
-            packed_b=4 * (self.taps * self.depth_block + overrun) * self.panel if packs else 0,
+            partial_sums=real * rows * self.panel * kept_panels
+            if self.has_partial_sums or self.transposes_result
+            else 0,
+            staged_a=real * (self.image_block * math.prod(staging.spans) + overrun) * staging.pitch if staging else 0,
+            packed_b=real * (self.taps * self.depth_block + overrun) * self.panel if packs else 0,
         )

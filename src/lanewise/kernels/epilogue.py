@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View
 from lanewise.codegen.memory import Pointer
-from lanewise.codegen.types import BOOL, F32, Type
+from lanewise.codegen.types import BOOL
 from lanewise.codegen.values import Index, Value, maximum, minimum, select
 from lanewise.core.program import Program
 
@@ -54,9 +54,9 @@ class Site:
         self._k, self._epilogue, self._pointers = k, epilogue, pointers
 
     @classmethod
-    def origin(cls, k: Kernel, epilogue: Epilogue, element: Type = F32) -> Site:
+    def origin(cls, k: Kernel, epilogue: Epilogue) -> Site:
         views = (epilogue.destination, *epilogue.operands, *filter(None, [epilogue.numbers]))
-        return cls(k, epilogue, [k.array(view, element) for view in views])
+        return cls(k, epilogue, [k.array(view) for view in views])
 
     @property
     def destination(self) -> Pointer:
@@ -90,7 +90,7 @@ class Site:
             else:
                 value = _evaluate(operation, [values[argument] for argument in arguments])
             values.append(value)
-        return values[-1].to(self.destination.element)
+        return values[-1].to(self.destination.loaded)
 
     def write(self, result: Value | None, axis: int, count: Index | None = None) -> None:
         stride = self._epilogue.destination.strides[axis]
@@ -102,11 +102,12 @@ def _truth(value: Value) -> Value:
 
 
 def _evaluate(operation: str, inputs: list[Value]) -> Value:
+    real = inputs[0].k.real
     if operation == "where":
-        chosen: Value = select(_truth(inputs[0]), inputs[1].to(F32), inputs[2].to(F32))
+        chosen: Value = select(_truth(inputs[0]), inputs[1].to(real), inputs[2].to(real))
         return chosen
     if operation == "add" and all(value.type.element == BOOL for value in inputs):
         operation = "logical_or"  # as in NumPy and PyTorch
     if operation in _ON_TRUTHS:
         return _ON_TRUTHS[operation](*map(_truth, inputs))
-    return _ON_NUMBERS[operation](*(value.to(F32) for value in inputs))
+    return _ON_NUMBERS[operation](*(value.to(real) for value in inputs))

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from lanewise.codegen.function import Scope
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.shuffles import reduce_each
-from lanewise.codegen.types import BOOL, F32, F64
+from lanewise.codegen.types import BOOL, F64
 from lanewise.codegen.values import Value, maximum, multiply_add, select
 
 LONGEST_FLOAT32_SUM = 1024
@@ -33,7 +33,7 @@ class Fold(NamedTuple):
 
 class Accumulator:
     def __init__(self, k: Kernel, fold: Fold) -> None:
-        self._k, self._fold, self._element = k, fold, F64 if fold.wide else F32
+        self._k, self._fold, self._element = k, fold, F64 if fold.wide else k.real
         self._total = k.var(k.constant(fold.identity, self._element.vector(k.lanes)))
         # Where the maximum instruction drops a NaN, it is cheapest to remember each one in a mask.
         drops_nan = fold.operation == "max" and k.target.nan_in_maximum == "loses"

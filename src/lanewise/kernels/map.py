@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE, Bounds
-from lanewise.codegen.types import Type
 from lanewise.codegen.values import Index, ceil_div, is_static
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.transpose import Matrix, transposed_vectors
@@ -19,7 +18,6 @@ class Mapping(NamedTuple):
 
     shape: tuple[int, ...]
     block: tuple[int, ...]
-    element: Type
     source: View
     epilogue: Epilogue
     unrolled: bool
@@ -34,7 +32,7 @@ def _task_ranges(k: Kernel, spec: Mapping) -> list[tuple[Index, Index]]:
 def map_rows(k: Kernel, spec: Mapping) -> None:
     """Lanes lie along the last axis."""
     *outer, (start, stop) = _task_ranges(k, spec)
-    source, origin = k.array(spec.source, spec.element), Site.origin(k, spec.epilogue, spec.element)
+    source, origin = k.array(spec.source), Site.origin(k, spec.epilogue)
     *strides, step = spec.source.strides
     is_shuffled = isinstance(step, int) and 1 < step <= MAX_SHUFFLED_STRIDE
     for position in k.grid(outer):
@@ -55,7 +53,7 @@ def map_rows(k: Kernel, spec: Mapping) -> None:
 def map_transposed(k: Kernel, spec: Mapping) -> None:
     """The source is contiguous along the last axis but one."""
     *outer, (left, right), (top, bottom) = _task_ranges(k, spec)
-    source, origin = k.array(spec.source, spec.element), Site.origin(k, spec.epilogue, spec.element)
+    source, origin = k.array(spec.source), Site.origin(k, spec.epilogue)
     for position in k.grid(outer):
         corner = (*position, left, top)
         block, site = source + offset_of(corner, spec.source.strides), origin.at(*corner)
@@ -68,7 +66,7 @@ def map_transposed(k: Kernel, spec: Mapping) -> None:
 def map_interleaved(k: Kernel, spec: Mapping) -> None:
     """Lanes lie along the last axis. The axis before it is short, and one side is contiguous across both."""
     *outer, _, (start, stop) = _task_ranges(k, spec)
-    source, origin = k.array(spec.source, spec.element), Site.origin(k, spec.epilogue, spec.element)
+    source, origin = k.array(spec.source), Site.origin(k, spec.epilogue)
     phases, phase_stride = spec.shape[-2], spec.source.strides[-2]
     for position in k.grid(outer):
         for first, count in k.chunks(start, stop, k.lanes):

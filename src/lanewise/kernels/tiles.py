@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.memory import Pointer
-from lanewise.codegen.types import F32
 from lanewise.codegen.values import Index, Value, minimum
 from lanewise.kernels.contraction import DotTile
 from lanewise.kernels.fold import Accumulator, Fold, across_lanes, settle
@@ -80,4 +79,4 @@ def dot_tile(
                         total.add(x, vector)
                     settle(k, row_totals)
         for m, row_totals in enumerate(totals):
-            (result + first + m * pitch).store(across_lanes(row_totals, tile.fold).to(F32))
+            (result + first + m * pitch).store(across_lanes(row_totals, tile.fold).to(k.real))

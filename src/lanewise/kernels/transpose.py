@@ -41,7 +41,7 @@ def transposed_vectors(
                 vectors = transpose([(square.start + line * square.stride).load() for line in range(lanes)])
                 yield from ((row, None, column + line, vector) for line, vector in enumerate(vectors))
                 continue
-            held = Pointer(k.stack(square.start.vector, lanes), square.start.element)
+            held = Pointer(k.stack(square.start.loaded.vector(lanes), lanes), square.start.loaded)
             _transpose_square(k, square, held, lanes)
             for offset in k.range(square.columns):
                 yield row, square.rows, column + offset, (held + offset * lanes).load()
@@ -73,11 +73,13 @@ def _transpose_square(k: Kernel, square: Matrix, destination: Pointer, pitch: In
     def define(f: Function) -> None:
         source, place, stride, height, width, step = f.parameters
         for is_whole in f.cases(height + width == 2 * lanes):
-            lines = [Pointer(source, element)]
+            lines = [square.start.at(source)]
             for line in range(1, lanes):  # the last row stands in for those that are missing
                 lines.append(lines[-1] + select(is_whole or line < height, stride, 0))
             for index, vector in enumerate(transpose([line.load(None if is_whole else width) for line in lines])):
                 (Pointer(place, element) + index * step).store(vector)
 
     sizes = [k.coerce(size, I64) for size in (*square[1:], pitch)]
-    k.subroutine(f"transpose.{element.suffix}", define, square.start.address, destination.address, *sizes)
+    k.subroutine(
+        f"transpose.{square.start.name}.{element.suffix}", define, square.start.address, destination.address, *sizes
+    )

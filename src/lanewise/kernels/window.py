@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from lanewise.codegen.kernel import Kernel, Span, View, offset_of
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE, Bounds, Pointer
 from lanewise.codegen.shuffles import pick
-from lanewise.codegen.types import F32, I32, I64
+from lanewise.codegen.types import I32, I64
 from lanewise.codegen.values import Index, Value, ceil_div, clamp, is_static, maximum, minimum, select
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.fold import Accumulator, Fold, across_lanes
@@ -89,7 +89,7 @@ class _Task:
 
     def finish(self, total: Value, position: Sequence[Index], across: Value | None = None) -> Value:
         """`across` is what an average counts along the last axis, when that differs from lane to lane."""
-        spec, result = self.spec, total.to(F32)
+        spec, result = self.spec, total.to(self.k.real)
         if spec.divisor is None:
             return result
         if spec.divisor == "window":
@@ -97,7 +97,7 @@ class _Task:
         else:
             placed = zip(spec.sweeps, position, strict=False)
             count = maximum(math.prod(s.counted_taps(index, spec.divisor == "padded input") for s, index in placed), 1)
-        divisor = count.to(F32) if isinstance(count, Value) else float(count)
+        divisor = count.to(self.k.real) if isinstance(count, Value) else float(count)
         return result / (divisor if across is None else across * divisor)
 
     def site_at(self, channel: Index, position: Sequence[Index]) -> Site:
@@ -191,7 +191,7 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
         bounds = (bound - sweep.start(x) for bound in sweep.counted_bounds(spec.divisor == "padded input"))
         starts = k.lane_constants(range(0, lanes * stride, stride))
         first, stop = sweep.taps_within(*(k.coerce(clamp(b, 0, reach), I64).to(I32) - starts for b in bounds))
-        count: Value = maximum(stop - first, 1).to(F32)
+        count: Value = maximum(stop - first, 1).to(k.real)
         return count
 
     def compute_tiles(position: Sequence[Index], y: Index, x: Index, is_edge: bool) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from lanewise.core.dtypes import ARITHMETIC, promote, require
 from lanewise.core.layout import channel_order, is_channels_last
 from lanewise.core.problems import ConvProblem
 from lanewise.core.tensor import Tensor
@@ -34,6 +35,7 @@ class Convolution(NamedTuple):
         return ("x", "weight")
 
     def check_weight(self, weight: Tensor) -> Window:
+        require("weight", weight.dtype, ARITHMETIC)
         if not 3 <= len(weight.shape) <= 5 or 0 in weight.shape[2:]:
             raise ValueError(
                 f"weight has shape {weight.shape}; it must be [out_channels, in_channels / groups] "
@@ -46,6 +48,7 @@ class Convolution(NamedTuple):
     def check(self, *tensors: Tensor) -> Outcome:
         x, weight = tensors
         window = self.check_weight(weight)
+        require("x", x.dtype, ARITHMETIC)
         if len(x.shape) != len(weight.shape):
             raise ValueError(
                 f"x has shape {x.shape}, but weight {weight.shape} needs {len(weight.shape)} axes: "
@@ -60,7 +63,13 @@ class Convolution(NamedTuple):
             )
         problem = ConvProblem(batch, channels, weight.shape[0], self.groups, window.over(sizes))
         order = channel_order(len(x.shape), is_channels_last(x.shape, x.strides))
-        return Outcome(problem, (batch, weight.shape[0], *(axis.out for axis in problem.axes)), order, bias_axis=1)
+        return Outcome(
+            problem,
+            (batch, weight.shape[0], *(axis.out for axis in problem.axes)),
+            order,
+            promote([x.dtype, weight.dtype]),
+            bias_axis=1,
+        )
 
     def plan(self, planner: Planner, problem: ConvProblem, destination: Destination, *tensors: Tensor) -> None:
         x, weight = tensors

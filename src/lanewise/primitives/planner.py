@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from lanewise.codegen.kernel import Kernel, Runtime, View, carve, scratch_bytes, separate, slots_of
+from lanewise.core.dtypes import FLOAT32, FLOAT64, DType
 from lanewise.core.layout import Order
 from lanewise.core.problems import Problem
 from lanewise.core.program import IDENTITY, Program
@@ -54,6 +55,8 @@ class Outcome(NamedTuple):
     problem: Problem
     shape: tuple[int, ...]
     order: Order
+    dtype: DType
+    """Unless the caller asks for another."""
     bias_axis: int = -1
 
 
@@ -77,6 +80,10 @@ class Packing(NamedTuple):
     size: int
     copies: tuple[tuple[Tensor, Tensor], ...]
     """Each is a source, and its place in the buffer."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.copies[0][1].dtype
 
 
 class Planner:
@@ -109,14 +116,19 @@ class Planner:
         slots, size = frozenset(slots_of(spec)), scratch_bytes(scratch)
         self._steps.append(Step(source, tuple(parameters), slots, tasks, threads, size, cycles, description))
 
-    def reserve_workspace(self, size: int) -> Tensor:
-        offset = carve(self._workspace)[-1] // 4
-        self._workspace.append(4 * size)
-        return Tensor(WORKSPACE_SLOT, (size,), (1,), offset)
+    @property
+    def real(self) -> DType:
+        """The type that kernels compute in."""
+        return FLOAT64 if self.target.real_bits == 64 else FLOAT32
+
+    def reserve_workspace(self, size: int, dtype: DType) -> Tensor:
+        offset = carve(self._workspace)[-1] // dtype.itemsize
+        self._workspace.append(size * dtype.itemsize)
+        return Tensor(WORKSPACE_SLOT, (size,), (1,), offset, dtype)
 
     def reserve_packing(self, packing: Packing) -> Tensor:
         self.packings.append(packing)
-        return Tensor(self._constant_slots.stop + len(self.packings) - 1, (packing.size,), (1,))
+        return Tensor(self._constant_slots.stop + len(self.packings) - 1, (packing.size,), (1,), 0, packing.dtype)
 
     def finish(self) -> Plan:
         return Plan(tuple(self._steps), carve(self._workspace)[-1])
@@ -129,7 +141,7 @@ def view_of(tensor: Tensor, *lane_axes: int) -> View:
         stride = int(tensor.strides[axis])
         if stride in (0, 1) or tensor.shape[axis] == 1:
             strides[axis] = 1 if tensor.shape[axis] == 1 else stride
-    return View(Runtime(tensor.slot), Runtime(tensor.offset), tuple(strides))
+    return View(Runtime(tensor.slot), Runtime(tensor.offset), tuple(strides), tensor.dtype)
 
 
 def sweep_of(axis: Axis, block: int) -> Sweep:

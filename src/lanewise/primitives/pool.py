@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from lanewise.core.dtypes import ARITHMETIC, INT8, INT32, UINT8, require
 from lanewise.core.layout import channel_order, is_channels_last
 from lanewise.core.problems import PoolKind, PoolProblem
 from lanewise.core.tensor import Tensor
@@ -14,6 +15,7 @@ from lanewise.kernels.window import Divisor
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.sliding import Sliding, drop_idle_axes, plan_over_channels, plan_over_planes
 
+POOLED = (*ARITHMETIC, INT32, INT8, UINT8)
 _LONGEST_FLOAT32_MEAN = 256  # equal terms round the same way each time, so their error grows linearly
 
 
@@ -42,6 +44,7 @@ class Pooling(NamedTuple):
 
     def check(self, *tensors: Tensor) -> Outcome:
         (x,) = tensors
+        require("x", x.dtype, POOLED)
         if not 3 <= len(x.shape) <= 5:
             raise ValueError(f"x has shape {x.shape}; it must be [batch, channels] and 1 to 3 spatial axes")
         batch, channels, *sizes = x.shape
@@ -53,7 +56,9 @@ class Pooling(NamedTuple):
             outs = zip(sizes, spread("output_size", self.size, len(sizes)), strict=True)
             axes = tuple(Axis(size, size if out is None else integer("output_size", out, 0)) for size, out in outs)
         order = channel_order(len(x.shape), is_channels_last(x.shape, x.strides))
-        return Outcome(PoolProblem(batch, channels, axes, self.kind), (batch, channels, *(a.out for a in axes)), order)
+        return Outcome(
+            PoolProblem(batch, channels, axes, self.kind), (batch, channels, *(a.out for a in axes)), order, x.dtype
+        )
 
     def plan(self, planner: Planner, problem: PoolProblem, destination: Destination, *tensors: Tensor) -> None:
         (x,), axes, adaptive = tensors, problem.axes, False

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from lanewise.codegen.conversions import is_cheap_to_read
 from lanewise.codegen.kernel import Runtime, View
+from lanewise.core.dtypes import DType
 from lanewise.core.layout import dense_strides
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
@@ -20,8 +22,10 @@ from lanewise.primitives.product_blocking import (
     choose_tiling,
 )
 from lanewise.primitives.staging import in_order, pack
+from lanewise.targets import Target
 
 _LEAST_STAGED_DEPTH = 16  # fewer planes than this are read as well where they lie
+_FEW_ROWS = 12
 _MAX_STAGED_BYTES = 2**21
 _SHORT_SUM = 640  # terms after which the way out through memory no longer shows
 
@@ -55,7 +59,12 @@ def plan_product(
         axes, destination = [Axis(a.shape[-2], a.shape[-2])], destination.with_tensors(written)
     a_step, last = 1 if depth == 1 else a.strides[-1], axes[-1]
     taps_touch = last.kernel > 1 and last.dilation * a.strides[-2] == depth * a_step
-    stages_a = a.strides[-2] == 1 != a_step and depth >= _LEAST_STAGED_DEPTH and taps * columns >= 32
+    real, converts_a = planner.real, a.dtype != planner.real
+    is_worth_transposing = depth >= _LEAST_STAGED_DEPTH and taps * columns >= 32
+    stages_a = depth > 0 and (converts_a or (a.strides[-2] == 1 != a_step and is_worth_transposing))
+    # Few rows wait on memory, so a narrow `b` is best widened in registers. Many would widen it again and again.
+    rows = a.shape[image_axis] * math.prod(axis.out for axis in axes)
+    b_stays = b.dtype == real or (rows <= _FEW_ROWS and is_cheap_to_read(b.dtype, target))
     product = Product(
         batch=math.prod(batch),
         row_shape=(a.shape[image_axis], *(axis.out for axis in axes)),
@@ -63,12 +72,16 @@ def plan_product(
         depth=depth,
         columns=columns,
         run=0 if a_step != 1 else depth * (last.kernel if taps_touch else 1),
-        a_row_bytes=4 * depth * math.prod(axis.stride if stages_a else min(axis.kernel, axis.stride) for axis in axes),
+        a_row_bytes=real.itemsize
+        * depth
+        * math.prod(axis.stride if stages_a else min(axis.kernel, axis.stride) for axis in axes),
         is_padded=any(axis.is_padded for axis in axes),
         edge_taps=last.kernel if sum(last.overhang) > last.out * last.stride / 16 else 0,
         b_is_constant=planner.is_constant(b),
         b_strides=b.strides[-3:],
         stages_a=stages_a,
+        itemsize=real.itemsize,
+        b_stays=b_stays,
         transposes_result=transposes_result,
     )
     tiling = choose_tiling(product, target)
@@ -76,7 +89,9 @@ def plan_product(
     image_block, *pixel_blocks = partition.row_blocks
     column_tasks = count_blocks([columns], [tiling.panel * partition.panels_per_task])
     is_deep, is_dot = tiling.depth_block < depth, tiling.dot is not None
-    staging = _staging(a, axes, partition.row_blocks, target.lanes) if product.stages_a and not is_dot else None
+    staging = _staging(a, axes, partition.row_blocks, target) if product.stages_a and not is_dot else None
+    if staging:
+        taps_touch = last.kernel > 1 and last.dilation == 1 and not staging.transposes
     is_short = (product.terms <= _SHORT_SUM or transposes_result) and len(destination.program) <= MAX_UNROLLED_PROGRAM
     spec = Contraction(
         batch=tuple(map(Runtime, batch)),
@@ -91,7 +106,7 @@ def plan_product(
         panels_per_task=Runtime(partition.panels_per_task),
         column_tasks=tuple(map(Runtime, (column_tasks, 1) if partition.columns_outside else (1, column_tasks))),
         a=view_of(a, -1),
-        b=_feed_view(planner, b, tiling),
+        b=_feed_view(planner, b, tiling, b.dtype if b_stays else real),
         epilogue=destination.epilogue(-2 if transposes_result else -1),
         tile_rows=tiling.rows,
         chains=tiling.chains,
@@ -99,7 +114,7 @@ def plan_product(
         feed=tiling.feed,
         dot=tiling.dot,
         staging=staging,
-        joins_taps=taps_touch and not (staging or is_deep) and (is_dot or tiling.feed != "in place"),
+        joins_taps=taps_touch and not is_deep and (is_dot or tiling.feed != "in place"),
         is_deep=is_deep,
         tap_block=tiling.tap_block,
         depth_outside=tiling.depth_outside,
@@ -117,7 +132,7 @@ def plan_product(
     )
 
 
-def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], lanes: int) -> Staging | None:
+def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], target: Target) -> Staging | None:
     """None if the box would not stay in cache, as with a very wide dilation."""
     image_block, *blocks = row_blocks
     spans = [min(axis.size, (block - 1) * axis.stride + axis.extent) for axis, block in zip(axes, blocks, strict=True)]
@@ -129,18 +144,20 @@ def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], lanes: int)
     ):
         whole_axes += 1
         spans[-whole_axes] = axes[-whole_axes].size
-    pitch = math.ceil(a.shape[-1] / lanes) * lanes
-    pitch += 16 * (pitch % 128 == 0)  # or a transpose would store to few cache sets
-    if 4 * image_block * math.prod(spans) * pitch > _MAX_STAGED_BYTES:
+    pitch, transposes = a.shape[-1], a.strides[-2] == 1 != a.strides[-1] and a.shape[-1] > 1
+    if transposes:
+        pitch = math.ceil(pitch / target.lanes) * target.lanes
+        pitch += 16 * (pitch % 128 == 0)  # or a transpose would store to few cache sets
+    if target.real_bits // 8 * image_block * math.prod(spans) * pitch > _MAX_STAGED_BYTES:
         return None
-    return Staging(tuple(map(Runtime, spans)), whole_axes, pitch)
+    return Staging(tuple(map(Runtime, spans)), whole_axes, pitch if transposes else Runtime(pitch), transposes)
 
 
-def _feed_view(planner: Planner, b: Tensor, tiling: Tiling) -> View:
+def _feed_view(planner: Planner, b: Tensor, tiling: Tiling, packed_dtype: DType) -> View:
     """`b` with an axis of panels, laid out as the tiling reads it."""
     rank, (columns, _, depth) = len(b.shape), b.shape[-3:]
     if tiling.feed == "packed":
-        packed = view_of(_pack_panels(planner, b, tiling.panel))
+        packed = view_of(_pack_panels(planner, b, tiling.panel, packed_dtype))
         return packed._replace(strides=(*packed.strides[:-3], 1, depth * tiling.panel, tiling.panel))
     if tiling.dot:
         b = in_order(planner, b, tuple(range(rank)), expand=(rank - 2, rank - 1))
@@ -150,13 +167,13 @@ def _feed_view(planner: Planner, b: Tensor, tiling: Tiling) -> View:
     return view_of(panels, -3, -1)
 
 
-def _pack_panels(planner: Planner, b: Tensor, panel: int) -> Tensor:
+def _pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType) -> Tensor:
     """[batch…, panel, column, tap, depth], stored with columns innermost and the last panel padded."""
     axis, columns = len(b.shape) - 3, b.shape[-3]
     batch = [size if stride else 1 for size, stride in zip(b.shape[:axis], b.strides, strict=False)]
     source = b.restride((*batch, *b.shape[axis:]), b.strides)
     shape = (*batch, math.ceil(columns / panel), panel, *b.shape[-2:])
-    place = Tensor(0, shape, dense_strides(shape, (*range(axis + 1), axis + 2, axis + 3, axis + 1)))
+    place = Tensor(0, shape, dense_strides(shape, (*range(axis + 1), axis + 2, axis + 3, axis + 1)), 0, dtype)
     whole, rest = divmod(columns, panel)
     copies = [
         (
@@ -175,7 +192,7 @@ def _describe(name: str, tiling: Tiling, spec: Contraction) -> str:
         name,
         f"tile {tiling.rows}×{width}, lanes along the {lanes} ({tiling.reason})",
         f"second factor {tiling.feed}",
-        *["input transposed in cache"] * bool(spec.staging),
+        *["input rearranged in cache"] * bool(spec.staging),
         *["taps along the width joined into one run"] * spec.joins_taps,
         *[f"depth in blocks of {tiling.depth_block}"] * spec.is_deep,
         *["result transposed in cache"] * spec.transposes_result,

@@ -48,6 +48,10 @@ class Product(NamedTuple):
     b_strides: tuple[int, ...]
     """Column, tap, depth."""
     stages_a: bool
+    itemsize: int
+    """Of the type that the kernel computes in."""
+    b_stays: bool
+    """Tiles read `b` in its own type."""
     transposes_result: bool
 
     @property
@@ -60,7 +64,7 @@ class Product(NamedTuple):
 
     @property
     def b_bytes(self) -> int:
-        return 4 * self.terms * self.columns
+        return self.itemsize * self.terms * self.columns
 
     @property
     def b_is_depth_major(self) -> bool:
@@ -113,7 +117,11 @@ def _choose_feed(product: Product, target: Target) -> Feed:
         is_crowded = abs(depth_stride) > 128 and product.terms > (64 if depth_stride % 256 == 0 else 512)
         has_dear_tail = product.columns % target.lanes and not target.cheap_masks
         most_rows = 1.5 * target.tile_vectors * target.lanes if is_crowded else 256
-        return "copied" if has_dear_tail or (product.rows > most_rows and abs(depth_stride) > 128) else "in place"
+        return (
+            "copied"
+            if has_dear_tail or not product.b_stays or (product.rows > most_rows and abs(depth_stride) > 128)
+            else "in place"
+        )
     if tap_stride == 1 and product.taps > 1 and (depth_stride == product.taps or product.depth == 1):
         return "transposed"
     return "transposed by tap" if depth_stride == 1 else "copied"
@@ -190,7 +198,7 @@ def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int)
     overhead += 3 * (product.is_padded and len(product.row_shape) > 2)
     tallest = min(max(_CACHE_BYTES / max(product.a_row_bytes, 1), 32 * overhead), _MAX_TASK_ROWS)
     if product.stages_a:
-        tallest = min(tallest, max(_CACHE_BYTES / product.a_row_bytes, 64))
+        tallest = min(tallest, max(_CACHE_BYTES / product.a_row_bytes, min(64, 3 * _CACHE_BYTES / product.a_row_bytes)))
     if b_bytes <= _CACHE_BYTES:  # nothing is gained by height, and short tasks write nearly in order
         tallest = min(tallest, max(96 * overhead, 4 * _TASK_CYCLES * product.batch * product.rows / tiling.cycles))
 
@@ -209,7 +217,7 @@ def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int)
     row_tasks = product.batch * count_blocks(product.row_shape, row_blocks)
     panels_per_task = even_block(panels, panels * row_tasks / wanted_tasks)
     if tiling.depth_outside:
-        kept_panels = _CACHE_BYTES / (4 * tiling.panel * math.prod(row_blocks))
+        kept_panels = _CACHE_BYTES / (product.itemsize * tiling.panel * math.prod(row_blocks))
         panels_per_task = math.ceil(panels / (threads * math.ceil(panels / threads / kept_panels)))
     return Partition(
         row_blocks, panels_per_task, b_bytes > a_bytes and a_bytes < 2 * _CACHE_BYTES and not product.stages_a

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, Runtime
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
-from lanewise.codegen.types import F32, Type
 from lanewise.core.layout import order_of, parse_tag, tag_of
 from lanewise.core.problems import ReorderProblem
+from lanewise.core.program import IDENTITY
 from lanewise.core.tensor import Tensor, merge_axes
 from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
 from lanewise.kernels.map import Mapping, map_interleaved, map_rows, map_transposed
@@ -38,7 +38,7 @@ class Reorder(NamedTuple):
         (x,) = tensors
         source = order_of(x.shape, x.strides)
         order = source if self.layout is None else parse_tag(self.layout, len(x.shape))
-        return Outcome(ReorderProblem(x.shape, tag_of(source), tag_of(order)), x.shape, order)
+        return Outcome(ReorderProblem(x.shape, tag_of(source), tag_of(order)), x.shape, order, x.dtype)
 
     def plan(self, planner: Planner, problem: ReorderProblem, destination: Destination, *tensors: Tensor) -> None:
         plan_copy(planner, tensors[0], destination)
@@ -57,6 +57,9 @@ def _normal_form(tensors: list[Tensor]) -> list[Tensor]:
 def plan_copy(planner: Planner, source: Tensor, destination: Destination) -> None:
     if not source.size:
         return
+    if source.dtype == destination.tensor.dtype and destination.program == IDENTITY:
+        bits = source.dtype.as_bits
+        source, destination = source._replace(dtype=bits), Destination(destination.tensor._replace(dtype=bits))
     tensors = _normal_form([source, *destination.tensors])
     source, last = tensors[0], len(tensors[0].shape) - 1
     across = next((axis for axis in range(last) if source.strides[axis] == 1 and source.shape[axis] > 1), None)
@@ -78,7 +81,6 @@ def _mapping(planner: Planner, source: Tensor, destination: Destination, inner_b
     return Mapping(
         shape=tuple(map(Runtime, source.shape)),
         block=tuple(map(Runtime, outer + inner_blocks)),
-        element=F32 if source.itemsize == 4 else Type("int", 8 * source.itemsize),
         source=view_of(source, -1),
         epilogue=destination.epilogue(-1),
         unrolled=len(destination.program) <= MAX_UNROLLED_PROGRAM and not planner.runs_once,
@@ -112,7 +114,7 @@ def _plan_interleaved(planner: Planner, source: Tensor, destination: Destination
 def _plan_transposed(planner: Planner, source: Tensor, destination: Destination) -> None:
     (*_, columns, rows), lanes = source.shape, planner.target.lanes
     # Scattered stores cost less than scattered loads, unless they all fall in a few cache sets.
-    reads_in_order = destination.tensor.strides[-2] * source.itemsize % 1024 != 0
+    reads_in_order = destination.tensor.strides[-2] * destination.tensor.dtype.itemsize % 1024 != 0
     height = even_block(rows, max(32 if reads_in_order else 256, _TASK_ELEMENTS / columns), lanes)
     spec = _mapping(planner, source, destination, [even_block(columns, _TASK_ELEMENTS / height, lanes), height])
     description = f"transpose in {lanes}×{lanes} register tiles"

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from lanewise.codegen.conversions import is_cheap_to_read
 from lanewise.codegen.kernel import Kernel, Runtime
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
 from lanewise.core.layout import channel_order
@@ -106,7 +107,7 @@ def plan_over_channels(planner: Planner, job: Sliding, destination: Destination)
     if job.x.strides[1] != 1:
         job = job._replace(x=in_order(planner, job.x, channel_order(len(job.x.shape), True), expand=[1]))
     if job.weights:
-        job = job._replace(weights=in_order(planner, job.weights, (2, 1, 0), expand=[0]))
+        job = job._replace(weights=in_order(planner, job.weights, (2, 1, 0), expand=[0], dtype=planner.real))
     _add(planner, job, destination, _block_channels(job, destination.tensor, planner))
 
 
@@ -116,13 +117,16 @@ def plan_over_planes(planner: Planner, job: Sliding, destination: Destination) -
         job = job._replace(x=in_order(planner, job.x, channel_order(rank, False), expand=[rank - 1]))
     if not job.weights and (job.adaptive or not suits_width_lanes(job.axes[-1], planner.target.lanes)):
         return _add(planner, job, destination, _block_taps(job, destination.tensor, planner))
+    if job.weights and job.weights.dtype != planner.real:
+        job = job._replace(weights=in_order(planner, job.weights, (0, 1, 2), dtype=planner.real))
     if rank == 3:
         job = job._replace(x=job.x.insert(2), axes=(Axis(1, 1), *job.axes))
     _add(planner, job, destination, _block_width(job, destination.tensor, planner))
 
 
 def _free_registers(job: Sliding, target: Target) -> int:
-    return target.registers // (3 if job.fold.wide else 1) - 1 - target.product_temporaries
+    decoding = 0 if is_cheap_to_read(job.x.dtype, target) else target.registers // 3
+    return target.registers // (3 if job.fold.wide else 1) - 1 - target.product_temporaries - decoding
 
 
 def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: int, streams: bool) -> WindowTile:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from lanewise.core.dtypes import DType
 from lanewise.core.layout import Order, dense_strides
 from lanewise.core.tensor import Tensor
 from lanewise.primitives.planner import Destination, Packing, Planner
@@ -17,7 +18,7 @@ def pack(planner: Planner, size: int, copies: Sequence[tuple[Tensor, Tensor]]) -
     packing = Packing(size, tuple(copies))
     if planner.is_constant(copies[0][0]):
         return planner.reserve_packing(packing)
-    buffer = planner.reserve_workspace(size)
+    buffer = planner.reserve_workspace(size, packing.dtype)
     plan_packing(planner, packing, buffer)
     return buffer
 
@@ -31,12 +32,14 @@ def plan_packing(planner: Planner, packing: Packing, buffer: Tensor) -> None:
         )
 
 
-def in_order(planner: Planner, tensor: Tensor, order: Order, expand: Sequence[int] = ()) -> Tensor:
+def in_order(
+    planner: Planner, tensor: Tensor, order: Order, expand: Sequence[int] = (), dtype: DType | None = None
+) -> Tensor:
     """The tensor, dense in an order. Its broadcast axes stay broadcast, but for those to expand."""
     shape = [size if tensor.strides[a] or a in expand else min(size, 1) for a, size in enumerate(tensor.shape)]
     source = tensor.restride(shape, tensor.strides)
-    place = Tensor(0, source.shape, dense_strides(shape, order))
-    if source.broadcast(shape).strides == place.broadcast(shape).strides:
+    place = Tensor(0, source.shape, dense_strides(shape, order), 0, dtype or tensor.dtype)
+    if place.dtype == tensor.dtype and source.broadcast(shape).strides == place.broadcast(shape).strides:
         return tensor
     buffer = pack(planner, math.prod(shape), [(source, place)])
     return buffer.restride(shape, place.strides).broadcast(tensor.shape)
@@ -59,7 +62,9 @@ def usable(
 
     result = written = destination.tensor
     if not suits(result, lambda stride: stride == 1):
-        written = planner.reserve_workspace(result.size).restride(result.shape, dense_strides(result.shape, order))
+        written = planner.reserve_workspace(result.size, result.dtype).restride(
+            result.shape, dense_strides(result.shape, order)
+        )
     operands = [
         operand
         if suits(operand, lambda stride: stride in (0, 1))

@@ -14,6 +14,7 @@ _HEADER = Template("""\
 #ifndef ${prefix}_H
 #define ${prefix}_H
 
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -25,7 +26,7 @@ extern "C" {
 $statuses
 #endif
 
-/* The number of floats in each array. Strides count floats too. */
+/* The number of elements in each array. Strides count elements too. */
 $arrays
 
 #define ${prefix}_WEIGHTS_BYTES $weights_bytes
@@ -67,6 +68,12 @@ void ${prefix}_destroy(${prefix}_handle *handle);
 """)
 
 
+def _c_type(form: ArrayForm) -> str:
+    """A type that C lacks is passed as its bits."""
+    known = {"float32": "float", "float64": "double", "int32": "int32_t", "int8": "int8_t"}
+    return known.get(form.dtype.name, f"uint{8 * form.dtype.itemsize}_t")
+
+
 def c_header(name: str, prefix: str, target: str, arrays: Mapping[str, ArrayForm], weights_bytes: int) -> str:
     """The arrays are the inputs and then the result. All names must be valid in C."""
     *inputs, result = arrays
@@ -76,10 +83,12 @@ def c_header(name: str, prefix: str, target: str, arrays: Mapping[str, ArrayForm
         target=target,
         statuses="\n".join(f"#define LW_{status.name} {status.value}" for status in Status),
         arrays="\n".join(
-            f"#define {prefix}_{array}_SIZE {math.prod(form.shape)} /* shape {list(form.shape)}, "
+            f"#define {prefix}_{array}_SIZE {math.prod(form.shape)} /* {form.dtype}, shape {list(form.shape)}, "
             f"strides {[stride // form.dtype.itemsize for stride in form.strides]} */"
             for array, form in arrays.items()
         ),
         weights_bytes=weights_bytes,
-        parameters=", ".join([*(f"const float *{array}" for array in inputs), f"float *{result}"]),
+        parameters=", ".join(
+            [*(f"const {_c_type(arrays[a])} *{a}" for a in inputs), f"{_c_type(arrays[result])} *{result}"]
+        ),
     )

@@ -67,6 +67,7 @@ _AVX2 = replace(
     probes=(*_SSE4.probes, _cpuid(1, "ecx", 12, 27, 28, 29), _saved_registers(1, 2), _cpuid(7, "ebx", 3, 5, 8)),
     product_temporaries=1,
     cheap_masks=True,
+    converts_half=True,
 )
 _AVX512 = replace(
     _AVX2,
@@ -90,6 +91,7 @@ _NEON = Target(
     qemu_cpu="cortex-a53",
     product_temporaries=2,
     nan_in_maximum="wins",
+    converts_half=True,
 )
 _RV64 = Target(
     name="rv64",  # no vector unit: LLVM makes four scalars of each vector

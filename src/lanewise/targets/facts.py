@@ -73,6 +73,10 @@ class Target:
     """Instructions take a lane count, memory accesses take a stride, and reductions are instructions."""
     nan_in_maximum: Literal["wins", "loses", "depends on order"] = "depends on order"
     """What the maximum instruction does with a NaN."""
+    converts_half: bool = False
+    """Instructions convert between float32 and float16."""
+    real_bits: int = 32
+    """Of the floats that kernels compute in. A planner sets it for each call."""
     prefetch: bool = True
 
     @property
@@ -81,5 +85,4 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """32-bit elements in a vector."""
-        return self.vector_bits // 32
+        return self.vector_bits // self.real_bits
