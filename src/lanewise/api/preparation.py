@@ -78,11 +78,12 @@ def prepare(
     outcome = recipe.operator.check(*arguments)
     real = _computing_dtype(recipe, outcome, arguments, recipe.dtype or outcome.dtype)
     shape, dtype = outcome.shape, numpy_dtype(recipe.dtype or outcome.dtype)
-    if math.prod(max(size, 1) for size in shape) * dtype.itemsize > MAX_ARRAY_BYTES:
-        raise MemoryError(f"the result would have shape {shape}, which is past the limit of {MAX_ARRAY_BYTES} bytes")
+    stored, order = (shape, outcome.order) if outcome.buffer_size is None else ((outcome.buffer_size,), (0,))
+    if math.prod(max(size, 1) for size in stored) * dtype.itemsize > MAX_ARRAY_BYTES:
+        raise MemoryError(f"the result would have shape {stored}, which is past the limit of {MAX_ARRAY_BYTES} bytes")
     if out:
-        _check_out(out, shape, dtype)
-    result = out or ArrayForm(dtype, shape, tuple(s * dtype.itemsize for s in dense_strides(shape, outcome.order)))
+        _check_out(out, stored, dtype)
+    result = out or ArrayForm(dtype, stored, tuple(s * dtype.itemsize for s in dense_strides(stored, order)))
 
     program, operands = recipe.program, [_broadcast(tensors[index], shape) for index in recipe.operands]
     if recipe.bias is not None:

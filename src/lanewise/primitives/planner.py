@@ -58,6 +58,8 @@ class Outcome(NamedTuple):
     dtype: DType
     """Unless the caller asks for another."""
     bias_axis: int = -1
+    buffer_size: int | None = None
+    """A blocked result is a flat buffer of this size, though the operands of `post` have `shape`."""
 
 
 class Operator(Protocol):
