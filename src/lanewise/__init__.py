@@ -1,5 +1,6 @@
 """Deep-learning primitives for CPUs, generated as machine code from Python."""
 
+from lanewise.api.blocked import Blocked
 from lanewise.api.elementwise import clip, maximum, minimum, relu, where
 from lanewise.api.exporting import export
 from lanewise.api.functions import adaptive_avg_pool, avg_pool, conv, linear, matmul, max_pool, reorder
@@ -10,6 +11,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AvgPool",
+    "Blocked",
     "Conv",
     "Linear",
     "MaxPool",

@@ -8,11 +8,13 @@ to write the result into.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from lanewise.api import operators
 from lanewise.api.arrays import Array
+from lanewise.api.blocked import Blocked, check_tag, reorder_blocked
 from lanewise.api.dispatch import Post, call_function
 from lanewise.core.window import Ints, Padding, frozen_option
 from lanewise.primitives.matmul import InnerProduct, MatrixProduct
@@ -123,9 +125,15 @@ def reorder(
     *,
     layout: str | None = None,
     post: Post | None = None,
-    out: Array | None = None,
-) -> Array:
-    """A copy of `x` with the same shape, laid out in memory as a format tag such as `"nhwc"` says."""
-    if layout is not None and not isinstance(layout, str):
-        raise TypeError(f"layout must be a format tag such as 'nhwc', not {layout!r}")
+    out: Array | Blocked | None = None,
+) -> Any:
+    """A copy of `x` with the same shape, converted to `dtype` and laid out in memory as a format tag says.
+
+    A plain tag such as `"nhwc"` gives an array, and a blocked one such as `"nChw16c"` a `Blocked`. With no tag, the
+    result is laid out as `out`, or else as `x`; a `Blocked` turns back into a row-major array.
+    """
+    if layout is not None:
+        check_tag(layout)
+    if isinstance(x, Blocked) or isinstance(out, Blocked) or (layout and not layout.islower()):
+        return reorder_blocked(x, dtype, layout, post, out)
     return call_function(Reorder(layout), (x,), None, post, dtype, out)

@@ -6,8 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from lanewise.cli.problem_strings import Entry
-from lanewise.cli.workloads import Array, Workload, recipe_for, relative_error
+from lanewise.cli.workloads import Array, Stored, Workload, recipe_for, relative_error
 from lanewise.core.problems import ReorderProblem
 
 
@@ -25,7 +27,7 @@ class Check:
     def passed(self) -> bool:
         return all(error <= self.bound for error in self.errors.values())
 
-    def try_call(self, way: str, call: Callable[[], Array], expected: Array) -> None:
+    def try_call(self, way: str, call: Callable[[], Stored], expected: Array) -> None:
         try:
             self.errors[way] = relative_error(call(), expected)
         except MemoryError:
@@ -48,9 +50,9 @@ def check(entry: Entry, layouts: Sequence[str | None]) -> Check:
 
 
 def check_function(result: Check, workload: Workload, layout: str | None, expected: Array) -> None:
-    def call() -> Array:
+    def call() -> Stored:
         y = workload.function_call()()
-        if isinstance(workload.problem, ReorderProblem):
+        if isinstance(workload.problem, ReorderProblem) and isinstance(y, np.ndarray):
             _require_layout(y, workload)
         return y
 
@@ -58,7 +60,7 @@ def check_function(result: Check, workload: Workload, layout: str | None, expect
 
 
 def check_prepared(result: Check, workload: Workload, layout: str | None, expected: Array) -> None:
-    def call() -> Array:
+    def call() -> Stored:
         out = workload.new_output()
         workload.prepared_call(out)()
         return out
@@ -72,6 +74,6 @@ def _way(layout: str | None, form: str) -> str:
 
 def _require_layout(y: Array, workload: Workload) -> None:
     """Values alone would pass a reorder that moved nothing."""
-    order = workload.recipe.output.order
-    if not y.transpose(order).flags.c_contiguous:
+    layout = workload.recipe.output.layout
+    if layout and not y.transpose(layout.order).flags.c_contiguous:
         raise ValueError(f"the result has strides {y.strides}, which is not the layout asked for")

@@ -6,12 +6,13 @@ import math
 import os
 import re
 import shlex
+import string
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lanewise.core.layout import channel_order, parse_tag, tag_of
+from lanewise.core.layout import parse_layout
 from lanewise.core.problems import (
     ConvProblem,
     LinearProblem,
@@ -200,13 +201,16 @@ def _read_pool(text: str, options: Options) -> PoolProblem:
 
 def _read_reorder(text: str, options: Options) -> ReorderProblem:
     shape = _read_shape(text)
-    return ReorderProblem(shape, _plain_tag(options.stag, len(shape)), _plain_tag(options.dtag, len(shape)))
+    return ReorderProblem(shape, _normal_tag(options.stag, len(shape)), _normal_tag(options.dtag, len(shape)))
 
 
-def _plain_tag(tag: str, rank: int) -> str:
-    if tag in ("abx", "axb"):  # benchdnn's channels-first and channels-last, at any rank
-        return tag_of(channel_order(rank, tag == "axb" and rank > 2))
-    return tag_of(parse_tag(tag, rank))
+def _normal_tag(tag: str, rank: int) -> str:
+    """In benchdnn's tags for any rank, such as abx, axb and aBx16b, x stands for the axes that are not named."""
+    letters = string.ascii_lowercase[:rank]
+    if tag in ("abx", "axb") and rank < 2:
+        tag = letters
+    others = "".join(letter for letter in letters if letter not in tag.lower())
+    return parse_layout(tag.replace("x", others, 1), rank).tag
 
 
 class Driver(NamedTuple):

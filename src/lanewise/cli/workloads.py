@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 import lanewise as lw
 from lanewise import reference
-from lanewise.core.layout import Order, channel_order, parse_tag
+from lanewise.core.layout import Layout, channel_order, parse_layout
 from lanewise.core.problems import (
     ConvProblem,
     LinearProblem,
@@ -26,6 +26,7 @@ from lanewise.core.problems import (
 from lanewise.core.window import Axis
 
 Array = NDArray[Any]
+Stored = Array | lw.Blocked
 
 LAYOUTS = ("nchw", "nhwc")  # channels first and channels last, at any rank
 ERROR_BOUND = 1e-5
@@ -35,19 +36,25 @@ _ITEM_BYTES = 4
 
 class Tensor(NamedTuple):
     shape: tuple[int, ...]
-    order: Order | None = None  # row-major if not given
+    layout: Layout | None = None  # row-major if not given
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * _ITEM_BYTES
+        return (self.layout.buffer_size(self.shape) if self.layout else math.prod(self.shape)) * _ITEM_BYTES
 
-    def empty(self) -> Array:
+    def empty(self) -> Stored:
         """Aligned to a cache line, so that timings do not depend on the allocator's luck."""
-        order = self.order or tuple(range(len(self.shape)))
+        layout = self.layout or Layout(tuple(range(len(self.shape))))
         raw = np.empty(self.nbytes + _ALIGNMENT, np.uint8)
         start = -raw.ctypes.data % _ALIGNMENT
         flat = raw[start : start + self.nbytes].view(np.float32)
-        return flat.reshape([self.shape[axis] for axis in order]).transpose(np.argsort(order))
+        if layout.blocks:
+            return lw.Blocked(flat, self.shape, layout.tag)
+        return flat.reshape([self.shape[axis] for axis in layout.order]).transpose(np.argsort(layout.order))
+
+
+def memory_of(stored: Stored) -> Array:
+    return stored.data if isinstance(stored, lw.Blocked) else stored
 
 
 @dataclass(frozen=True)
@@ -78,18 +85,18 @@ class Workload:
         name = self.recipe.layer
         return name and getattr(lw, name)(*self.arrays[1:], **self.recipe.options)
 
-    def new_output(self) -> Array:
+    def new_output(self) -> Stored:
         """Full of NaN, so that an element that is never written counts as a miss."""
         out = self.recipe.output.empty()
-        out.fill(np.nan)
+        memory_of(out).fill(np.nan)
         return out
 
-    def function_call(self, out: Array | None = None) -> Callable[[], Array]:
+    def function_call(self, out: Stored | None = None) -> Callable[[], Stored]:
         function, arrays = getattr(lw, self.recipe.function), self.arrays
         options = {**self.recipe.options, "out": out}
         return lambda: function(*arrays, **options)
 
-    def prepared_call(self, out: Array) -> Callable[[], Array]:
+    def prepared_call(self, out: Stored) -> Callable[[], Stored]:
         """The fastest way to fill `out`: the layer, or the function where there is none."""
         if self.layer is None:
             return self.function_call(out)
@@ -97,14 +104,18 @@ class Workload:
         return lambda: layer(x, out=out)
 
     def expected(self) -> Array:
+        """Of a blocked result, the whole buffer, so that the padding is checked too."""
         if isinstance(self.problem, ReorderProblem):
-            return self.arrays[0]  # only the strides change
+            (x,), tag = self.arrays, self.problem.destination
+            values = reference.from_buffer(x.data, x.shape, x.layout) if isinstance(x, lw.Blocked) else x
+            return reference.to_buffer(values, tag) if parse_layout(tag, values.ndim).blocks else values
         result: Array = getattr(reference, self.recipe.function)(*self.arrays, **self.recipe.options)
         return result
 
 
-def relative_error(result: Array, expected: Array) -> float:
+def relative_error(stored: Stored, expected: Array) -> float:
     """The largest error over the largest exact output. Infinite if shapes or non-finite values differ."""
+    result = memory_of(stored)
     if result.shape != expected.shape:
         return math.inf
     worst = largest = 0.0
@@ -148,9 +159,11 @@ def require_memory(problem: Problem) -> None:
         )
 
 
-def _random_array(tensor: Tensor, generator: np.random.Generator) -> Array:
+def _random_array(tensor: Tensor, generator: np.random.Generator) -> Stored:
     array = tensor.empty()
-    if array.flags.c_contiguous:
+    if isinstance(array, lw.Blocked):
+        array.data[...] = reference.to_buffer(generator.standard_normal(tensor.shape, np.float32), array.layout)
+    elif array.flags.c_contiguous:
         generator.standard_normal(dtype=np.float32, out=array)
     else:
         array[...] = generator.standard_normal(tensor.shape, np.float32)
@@ -159,7 +172,7 @@ def _random_array(tensor: Tensor, generator: np.random.Generator) -> Array:
 
 def _images(problem: ConvProblem | PoolProblem, channels: tuple[int, int], layout: str) -> tuple[Tensor, Tensor]:
     """The input and the output."""
-    order = channel_order(2 + len(problem.axes), layout == "nhwc")
+    order = Layout(channel_order(2 + len(problem.axes), layout == "nhwc"))
     return (
         Tensor((problem.batch, channels[0], *(axis.size for axis in problem.axes)), order),
         Tensor((problem.batch, channels[1], *(axis.out for axis in problem.axes)), order),
@@ -211,7 +224,7 @@ def _pool(problem: PoolProblem, layout: str) -> Recipe:
 
 def _reorder(problem: ReorderProblem, layout: str) -> Recipe:
     shape = problem.shape
-    x, y = (Tensor(shape, parse_tag(tag, len(shape))) for tag in (problem.source, problem.destination))
+    x, y = (Tensor(shape, parse_layout(tag, len(shape))) for tag in (problem.source, problem.destination))
     return Recipe("reorder", None, (x,), y, {"layout": problem.destination}, bound=0)
 
 

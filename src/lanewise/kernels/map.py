@@ -24,14 +24,14 @@ class Mapping(NamedTuple):
     reads_in_order: bool = False
 
 
-def _task_ranges(k: Kernel, spec: Mapping) -> list[tuple[Index, Index]]:
+def task_ranges(k: Kernel, spec: Mapping) -> list[tuple[Index, Index]]:
     counts = [ceil_div(size, block) for size, block in zip(spec.shape, spec.block, strict=True)]
     return list(map(k.block, k.unravel(k.task, counts), spec.block, spec.shape))
 
 
 def map_rows(k: Kernel, spec: Mapping) -> None:
     """Lanes lie along the last axis."""
-    *outer, (start, stop) = _task_ranges(k, spec)
+    *outer, (start, stop) = task_ranges(k, spec)
     source, origin = k.array(spec.source), Site.origin(k, spec.epilogue)
     *strides, step = spec.source.strides
     is_shuffled = isinstance(step, int) and 1 < step <= MAX_SHUFFLED_STRIDE
@@ -50,9 +50,19 @@ def map_rows(k: Kernel, spec: Mapping) -> None:
                 site.moved(-1, first).write(value, -1, count)
 
 
+def map_zeros(k: Kernel, spec: Mapping) -> None:
+    """Lanes lie along the last axis. The source is not read."""
+    *outer, (start, stop) = task_ranges(k, spec)
+    origin = Site.origin(k, spec.epilogue)
+    for position in k.grid(outer):
+        site = origin.at(*position)
+        for first, count in k.chunks(start, stop, k.lanes):
+            site.moved(-1, first).write(k.constant(0, site.destination.vector), -1, count)
+
+
 def map_transposed(k: Kernel, spec: Mapping) -> None:
     """The source is contiguous along the last axis but one."""
-    *outer, (left, right), (top, bottom) = _task_ranges(k, spec)
+    *outer, (left, right), (top, bottom) = task_ranges(k, spec)
     source, origin = k.array(spec.source), Site.origin(k, spec.epilogue)
     for position in k.grid(outer):
         corner = (*position, left, top)
@@ -65,7 +75,7 @@ def map_transposed(k: Kernel, spec: Mapping) -> None:
 
 def map_interleaved(k: Kernel, spec: Mapping) -> None:
     """Lanes lie along the last axis. The axis before it is short, and one side is contiguous across both."""
-    *outer, _, (start, stop) = _task_ranges(k, spec)
+    *outer, _, (start, stop) = task_ranges(k, spec)
     source, origin = k.array(spec.source), Site.origin(k, spec.epilogue)
     phases, phase_stride = spec.shape[-2], spec.source.strides[-2]
     for position in k.grid(outer):

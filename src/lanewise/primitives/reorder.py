@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, Runtime
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
-from lanewise.core.layout import order_of, parse_tag, tag_of
+from lanewise.core.layout import order_of, parse_layout, tag_of
 from lanewise.core.problems import ReorderProblem
 from lanewise.core.program import IDENTITY
 from lanewise.core.tensor import Tensor, merge_axes
 from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
-from lanewise.kernels.map import Mapping, map_interleaved, map_rows, map_transposed
+from lanewise.kernels.map import Mapping, map_interleaved, map_rows, map_transposed, map_zeros
 from lanewise.primitives.planner import (
     Destination,
     Outcome,
@@ -24,7 +24,7 @@ from lanewise.primitives.planner import (
     view_of,
 )
 
-_TASK_ELEMENTS = 8192
+TASK_ELEMENTS = 8192
 
 
 class Reorder(NamedTuple):
@@ -37,7 +37,7 @@ class Reorder(NamedTuple):
     def check(self, *tensors: Tensor) -> Outcome:
         (x,) = tensors
         source = order_of(x.shape, x.strides)
-        order = source if self.layout is None else parse_tag(self.layout, len(x.shape))
+        order = source if self.layout is None else parse_layout(self.layout, len(x.shape)).order
         return Outcome(ReorderProblem(x.shape, tag_of(source), tag_of(order)), x.shape, order, x.dtype)
 
     def plan(self, planner: Planner, problem: ReorderProblem, destination: Destination, *tensors: Tensor) -> None:
@@ -54,22 +54,33 @@ def _normal_form(tensors: list[Tensor]) -> list[Tensor]:
     return tensors
 
 
-def plan_copy(planner: Planner, source: Tensor, destination: Destination) -> None:
-    if not source.size:
-        return
+def normal_copy(source: Tensor, destination: Destination) -> tuple[Tensor, Destination]:
+    """The same copy in the normal form, and as bits if it changes no value."""
     if source.dtype == destination.tensor.dtype and destination.program == IDENTITY:
         bits = source.dtype.as_bits
         source, destination = source._replace(dtype=bits), Destination(destination.tensor._replace(dtype=bits))
-    tensors = _normal_form([source, *destination.tensors])
-    source, last = tensors[0], len(tensors[0].shape) - 1
+    source, *others = _normal_form([source, *destination.tensors])
+    return source, destination.with_tensors(others)
+
+
+def plan_zeros(planner: Planner, tensor: Tensor) -> None:
+    tensor, destination = normal_copy(tensor, Destination(tensor))
+    _add(planner, map_zeros, _row_mapping(planner, tensor, destination), "fill with zeros")
+
+
+def plan_copy(planner: Planner, source: Tensor, destination: Destination) -> None:
+    if not source.size:
+        return
+    source, destination = normal_copy(source, destination)
+    tensors, last = (source, *destination.tensors), len(source.shape) - 1
     across = next((axis for axis in range(last) if source.strides[axis] == 1 and source.shape[axis] > 1), None)
     if across is None or source.strides[last] in (0, 1):
-        return _plan_rows(planner, source, destination.with_tensors(tensors[1:]))
+        return _plan_rows(planner, source, destination)
 
     outer = [axis for axis in range(last) if axis != across]
     columns, rows = source.shape[across], source.shape[last]
     is_split = columns <= MAX_SHUFFLED_STRIDE and source.strides[last] == columns
-    written = tensors[1].strides
+    written = destination.tensor.strides
     is_mixed = not is_split and rows <= MAX_SHUFFLED_STRIDE and (written[across], written[last]) == (rows, 1)
     source, *others = (t.transpose(*outer, *((last, across) if is_mixed else (across, last))) for t in tensors)
     (_plan_interleaved if is_split or is_mixed else _plan_transposed)(planner, source, destination.with_tensors(others))
@@ -77,7 +88,7 @@ def plan_copy(planner: Planner, source: Tensor, destination: Destination) -> Non
 
 def _mapping(planner: Planner, source: Tensor, destination: Destination, inner_blocks: list[int]) -> Mapping:
     """Blocks are given for the last few axes."""
-    outer = box_blocks(source.shape[: -len(inner_blocks)], _TASK_ELEMENTS / math.prod(inner_blocks))
+    outer = box_blocks(source.shape[: -len(inner_blocks)], TASK_ELEMENTS / math.prod(inner_blocks))
     return Mapping(
         shape=tuple(map(Runtime, source.shape)),
         block=tuple(map(Runtime, outer + inner_blocks)),
@@ -89,14 +100,17 @@ def _mapping(planner: Planner, source: Tensor, destination: Destination, inner_b
 
 def _add(planner: Planner, generator: Callable[[Kernel, Mapping], None], spec: Mapping, description: str) -> None:
     vectors = math.prod(spec.shape[:-1]) * math.ceil(spec.shape[-1] / planner.target.lanes)
-    cycles = vectors * (2 if generator is map_rows else 4) + 4 * math.prod(spec.shape[:-1])
+    cycles = vectors * (2 if generator in (map_rows, map_zeros) else 4) + 4 * math.prod(spec.shape[:-1])
     planner.add(generator, spec, tasks=count_blocks(spec.shape, spec.block), cycles=cycles, description=description)
 
 
+def _row_mapping(planner: Planner, source: Tensor, destination: Destination) -> Mapping:
+    block = even_block(source.shape[-1], TASK_ELEMENTS, 4 * planner.target.lanes)
+    return _mapping(planner, source, destination, [block])
+
+
 def _plan_rows(planner: Planner, source: Tensor, destination: Destination) -> None:
-    spec = _mapping(
-        planner, source, destination, [even_block(source.shape[-1], _TASK_ELEMENTS, 4 * planner.target.lanes)]
-    )
+    spec = _row_mapping(planner, source, destination)
     if 1 < source.strides[-1] <= MAX_SHUFFLED_STRIDE:
         spec = spec._replace(source=spec.source._replace(strides=(*spec.source.strides[:-1], int(source.strides[-1]))))
     _add(planner, map_rows, spec, "copy along rows")
@@ -105,7 +119,7 @@ def _plan_rows(planner: Planner, source: Tensor, destination: Destination) -> No
 def _plan_interleaved(planner: Planner, source: Tensor, destination: Destination) -> None:
     *_, phases, length = source.shape
     spec = _mapping(
-        planner, source, destination, [phases, even_block(length, _TASK_ELEMENTS / phases, planner.target.lanes)]
+        planner, source, destination, [phases, even_block(length, TASK_ELEMENTS / phases, planner.target.lanes)]
     )
     spec = spec._replace(shape=(*spec.shape[:-2], phases, spec.shape[-1]), source=view_of(source, -1, -2))
     _add(planner, map_interleaved, spec, f"shuffle {phases} interleaved rows")
@@ -115,7 +129,7 @@ def _plan_transposed(planner: Planner, source: Tensor, destination: Destination)
     (*_, columns, rows), lanes = source.shape, planner.target.lanes
     # Scattered stores cost less than scattered loads, unless they all fall in a few cache sets.
     reads_in_order = destination.tensor.strides[-2] * destination.tensor.dtype.itemsize % 1024 != 0
-    height = even_block(rows, max(32 if reads_in_order else 256, _TASK_ELEMENTS / columns), lanes)
-    spec = _mapping(planner, source, destination, [even_block(columns, _TASK_ELEMENTS / height, lanes), height])
+    height = even_block(rows, max(32 if reads_in_order else 256, TASK_ELEMENTS / columns), lanes)
+    spec = _mapping(planner, source, destination, [even_block(columns, TASK_ELEMENTS / height, lanes), height])
     description = f"transpose in {lanes}×{lanes} register tiles"
     _add(planner, map_transposed, spec._replace(reads_in_order=reads_in_order), description)
