@@ -154,8 +154,8 @@ class Rows:
             corner = (*position, first)
             source = self._source + offset_of(corner, self._source_strides[: len(corner)])
             place = self.a + offset_of(corner, self._strides[: len(corner)])
-            if staging.transposes:
-                matrix = Matrix(source, self._source_strides[-1], self._spec.depth, pixels)
+            if staging.transposed_step:
+                matrix = Matrix(source, self._source_strides[-1], self._spec.depth, pixels, staging.transposed_step)
                 transpose_into(self._k, matrix, place, staging.pitch)
             else:
                 self._convert(source, pixels, place)

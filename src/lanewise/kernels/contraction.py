@@ -27,7 +27,8 @@ class Staging(NamedTuple):
     whole_axes: int
     """So many trailing axes are dense, and staged whole."""
     pitch: int
-    transposes: bool
+    transposed_step: int | None
+    """The stride of `a` from pixel to pixel, if it is transposed. None if it is only converted."""
 
 
 class DotTile(NamedTuple):

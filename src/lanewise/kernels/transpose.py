@@ -1,6 +1,6 @@
 """Register transposes, for reorders, for packing weights and for channels-first inputs and results.
 
-Each reads a matrix whose rows are contiguous, a square of lanes by lanes at a time.
+Each reads a matrix whose rows are contiguous or nearly so, a square of lanes by lanes at a time.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lanewise.codegen.function import Function
 from lanewise.codegen.kernel import Kernel
-from lanewise.codegen.memory import Pointer
+from lanewise.codegen.memory import Bounds, Pointer
 from lanewise.codegen.shuffles import transpose
 from lanewise.codegen.types import I64
 from lanewise.codegen.values import Index, Value, minimum, select
@@ -21,6 +21,8 @@ class Matrix(NamedTuple):
     stride: Index
     rows: Index
     columns: Index
+    step: int = 1
+    """From one column to the next, at most MAX_SHUFFLED_STRIDE."""
 
 
 def transposed_vectors(
@@ -34,9 +36,14 @@ def transposed_vectors(
     for row, column, square in _squares(k, matrix, reads_in_order):
         if k.target.vector_length:
             for offset in k.range(square.columns):
-                yield row, square.rows, column + offset, (square.start + offset).load(square.rows, stride=square.stride)
+                yield (
+                    row,
+                    square.rows,
+                    column + offset,
+                    (square.start + offset * square.step).load(square.rows, stride=square.stride),
+                )
             continue
-        for is_whole in k.cases(unrolled and square.rows + square.columns == 2 * lanes):
+        for is_whole in k.cases(unrolled and square.step == 1 and square.rows + square.columns == 2 * lanes):
             if is_whole:
                 vectors = transpose([(square.start + line * square.stride).load() for line in range(lanes)])
                 yield from ((row, None, column + line, vector) for line, vector in enumerate(vectors))
@@ -58,28 +65,33 @@ def transpose_into(k: Kernel, matrix: Matrix, destination: Pointer, pitch: Index
 
 
 def _squares(k: Kernel, matrix: Matrix, reads_in_order: bool) -> Iterator[tuple[Index, Index, Matrix]]:
-    start, stride, rows, columns = matrix
+    start, stride, rows, columns, step = matrix
     for outer in k.range(0, rows if reads_in_order else columns, k.lanes):
         for inner in k.range(0, columns if reads_in_order else rows, k.lanes):
             row, column = (outer, inner) if reads_in_order else (inner, outer)
             height, width = minimum(rows - row, k.lanes), minimum(columns - column, k.lanes)
-            yield row, column, Matrix(start + column + row * stride, stride, height, width)
+            yield row, column, Matrix(start + column * step + row * stride, stride, height, width, step)
 
 
 def _transpose_square(k: Kernel, square: Matrix, destination: Pointer, pitch: Index) -> None:
     """A subroutine: it is slow to compile, and inline its constants would take registers from other loops."""
-    element, lanes = destination.element, k.lanes
+    element, lanes, step = destination.element, k.lanes, square.step
 
     def define(f: Function) -> None:
-        source, place, stride, height, width, step = f.parameters
-        for is_whole in f.cases(height + width == 2 * lanes):
+        source, place, stride, height, width, place_step = f.parameters
+        for is_whole in f.cases(step == 1 and height + width == 2 * lanes):
             lines = [square.start.at(source)]
             for line in range(1, lanes):  # the last row stands in for those that are missing
                 lines.append(lines[-1] + select(is_whole or line < height, stride, 0))
-            for index, vector in enumerate(transpose([line.load(None if is_whole else width) for line in lines])):
-                (Pointer(place, element) + index * step).store(vector)
+            valid = None if is_whole else Bounds.between(f, 0, (width - 1) * step + 1, step * lanes)
+            for index, vector in enumerate(transpose([line.load_phases(step, 1, valid)[0] for line in lines])):
+                (Pointer(place, element) + index * place_step).store(vector)
 
-    sizes = [k.coerce(size, I64) for size in (*square[1:], pitch)]
+    sizes = [k.coerce(size, I64) for size in (square.stride, square.rows, square.columns, pitch)]
     k.subroutine(
-        f"transpose.{square.start.name}.{element.suffix}", define, square.start.address, destination.address, *sizes
+        f"transpose.{square.start.name}.{element.suffix}.{step}",
+        define,
+        square.start.address,
+        destination.address,
+        *sizes,
     )

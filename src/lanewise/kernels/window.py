@@ -52,6 +52,8 @@ class Windows(NamedTuple):
     width_overhang: tuple[int, int] | None
     """How far windows reach outside a row, if lanes lie along it and it has outputs for all of a tile's lanes."""
     unrolls_width: bool
+    follows_lines: bool
+    """Vectors of channels end where the cache lines of the source do, however the array is aligned."""
 
 
 class _Task:
@@ -87,18 +89,22 @@ class _Task:
         if self.spec.prefetch_distance is not None:
             (place + self.spec.prefetch_distance).prefetch(elements)
 
-    def finish(self, total: Value, position: Sequence[Index], across: Value | None = None) -> Value:
-        """`across` is what an average counts along the last axis, when that differs from lane to lane."""
-        spec, result = self.spec, total.to(self.k.real)
+    def divisor(self, position: Sequence[Index]) -> Value | None:
+        """What an average counts along the leading axes, or along all if every window counts the same."""
+        spec = self.spec
         if spec.divisor is None:
-            return result
+            return None
         if spec.divisor == "window":
             count: Index = math.prod(sweep.kernel for sweep in spec.sweeps)
         else:
             placed = zip(spec.sweeps, position, strict=False)
             count = maximum(math.prod(s.counted_taps(index, spec.divisor == "padded input") for s, index in placed), 1)
-        divisor = count.to(self.k.real) if isinstance(count, Value) else float(count)
-        return result / (divisor if across is None else across * divisor)
+        return count.to(self.k.real) if isinstance(count, Value) else self.k.constant(count, self.k.real)
+
+    def finish(self, total: Value, divisor: Value | None, across: Value | None = None) -> Value:
+        """`across` is what an average counts along the last axis, when that differs from lane to lane."""
+        result = total.to(self.k.real)
+        return result if divisor is None else result / (divisor if across is None else across * divisor)
 
     def site_at(self, channel: Index, position: Sequence[Index]) -> Site:
         pixel = flat_index(position, [sweep.out for sweep in self.spec.sweeps])
@@ -130,14 +136,24 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
                     partial(load, spans, offset, member), spec.weights and partial(weights, spans, member, outer)
                 )
 
+    def line_spans() -> Iterator[list[Span]]:
+        first, stop = k.var(task.channels[0]), task.channels[1]
+        for _ in k.repeat(lambda: first.value < stop):
+            channel = first.value
+            into_line = (task.source + channel).address.to(I64) // task.source.element.bytes % k.lanes
+            count = minimum(stop - channel, k.lanes - into_line)
+            yield [(channel, count)]
+            first.value = channel + count
+
     for position in k.grid(task.box[:-1]):
         for x in spec.tile.firsts(k, sweep, *task.box[-1]):
-            for spans in k.vector_spans(*task.channels, spec.vectors):
+            divisors = [task.divisor((*position, x + r)) for r in range(spec.tile.outputs)]
+            for spans in line_spans() if spec.follows_lines else k.vector_spans(*task.channels, spec.vectors):
                 others = partial(taps_of, position, spans)
                 for r, row in enumerate(fold_tile(k, spec.fold, spec.tile, sweep, x, len(spans), others)):
                     for total, (first, count) in zip(row, spans, strict=True):
                         site = task.site_at(first, (*position, x)).moved(_PIXEL, r)
-                        site.write(task.finish(total, (*position, x + r)), _CHANNEL, count)
+                        site.write(task.finish(total, divisors[r]), _CHANNEL, count)
 
 
 def window_over_width(k: Kernel, spec: Windows) -> None:
@@ -204,6 +220,7 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
             for each, run in itertools.product(offsets, tap_runs()):
                 for phase in range(len(run)):
                     bounds.seen_from(each * stride + run[0] * sweep.dilation).mask(phase, stride)
+        divisors = [task.divisor((*position, y + r)) for r in range(spec.tile.outputs)]
         is_one = is_static(spec.channel_block, spec.tile_channels)
         for channel in task.channels[:1] if is_one else k.range(*task.channels, spec.tile_channels):
             others, corner = partial(taps_of, position, x, channel, bounds), task.site_at(channel, (*position, y, x))
@@ -213,7 +230,7 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
                 for index, total in enumerate(row):
                     v, m = divmod(index, spec.tile_channels)
                     site = corner.moved(_CHANNEL, m).moved(_PIXEL, offsets[v])
-                    site.write(task.finish(total, (*position, y + r), across[v]), _PIXEL, counts[v])
+                    site.write(task.finish(total, divisors[r], across[v]), _PIXEL, counts[v])
                 corner = corner.moved(_PIXEL, sweep.out)
 
     is_short = spec.width_overhang is None
@@ -245,5 +262,5 @@ def window_over_taps(k: Kernel, spec: Windows) -> None:
                     place = offset + sweep.start(position[-1]) * task.steps[-1] + tap * step
                     for total, plane in zip(totals, planes, strict=True):
                         total.add((plane + place).load(taps, stride=step, fill=spec.fold.identity))
-            result = task.finish(across_lanes(totals, spec.fold), position)
+            result = task.finish(across_lanes(totals, spec.fold), task.divisor(position))
             task.site_at(channel, position).write(result, _CHANNEL, count)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from lanewise.codegen.conversions import is_cheap_to_read
 from lanewise.codegen.kernel import Runtime, View
+from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
 from lanewise.core.dtypes import DType
 from lanewise.core.layout import dense_strides
 from lanewise.core.tensor import Tensor
@@ -57,11 +58,14 @@ def plan_product(
     if is_one_image:
         a, *written = (t.merge(image_axis, image_axis + 2).insert(image_axis) for t in (a, *destination.tensors))
         axes, destination = [Axis(a.shape[-2], a.shape[-2])], destination.with_tensors(written)
+    if a.strides[-2] == 1 and axes[-1].is_pointwise and axes[-1].stride <= MAX_SHUFFLED_STRIDE:  # stage no unused pixel
+        a = a.narrow(len(a.shape) - 2, -axes[-1].before, axes[-1].out, axes[-1].stride)
+        axes = [*axes[:-1], Axis(axes[-1].out, axes[-1].out)]
     a_step, last = 1 if depth == 1 else a.strides[-1], axes[-1]
     taps_touch = last.kernel > 1 and last.dilation * a.strides[-2] == depth * a_step
     real, converts_a = planner.real, a.dtype != planner.real
     is_worth_transposing = depth >= _LEAST_STAGED_DEPTH and taps * columns >= 32
-    stages_a = depth > 0 and (converts_a or (a.strides[-2] == 1 != a_step and is_worth_transposing))
+    stages_a = depth > 0 and (converts_a or (_is_channels_first(a) and is_worth_transposing))
     # Few rows wait on memory, so a narrow `b` is best widened in registers. Many would widen it again and again.
     rows = a.shape[image_axis] * math.prod(axis.out for axis in axes)
     b_stays = b.dtype == real or (rows <= _FEW_ROWS and is_cheap_to_read(b.dtype, target))
@@ -91,7 +95,7 @@ def plan_product(
     is_deep, is_dot = tiling.depth_block < depth, tiling.dot is not None
     staging = _staging(a, axes, partition.row_blocks, target) if product.stages_a and not is_dot else None
     if staging:
-        taps_touch = last.kernel > 1 and last.dilation == 1 and not staging.transposes
+        taps_touch = last.kernel > 1 and last.dilation == 1 and not staging.transposed_step
     is_short = (product.terms <= _SHORT_SUM or transposes_result) and len(destination.program) <= MAX_UNROLLED_PROGRAM
     spec = Contraction(
         batch=tuple(map(Runtime, batch)),
@@ -132,25 +136,31 @@ def plan_product(
     )
 
 
+def _is_channels_first(a: Tensor) -> bool:
+    return a.shape[-1] > 1 and a.strides[-1] != 1 and 0 < a.strides[-2] <= MAX_SHUFFLED_STRIDE
+
+
 def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], target: Target) -> Staging | None:
     """None if the box would not stay in cache, as with a very wide dilation."""
     image_block, *blocks = row_blocks
     spans = [min(axis.size, (block - 1) * axis.stride + axis.extent) for axis, block in zip(axes, blocks, strict=True)]
-    rank, whole_axes = len(a.shape), 0
+    whole_axes = 0
     while (
         whole_axes + 1 < len(axes)
         and blocks[-1 - whole_axes] == axes[-1 - whole_axes].out
-        and a.can_merge(rank - 3 - whole_axes, rank - 1)
+        and a.strides[-3 - whole_axes] == a.shape[-2 - whole_axes] * a.strides[-2 - whole_axes]
     ):
         whole_axes += 1
         spans[-whole_axes] = axes[-whole_axes].size
-    pitch, transposes = a.shape[-1], a.strides[-2] == 1 != a.strides[-1] and a.shape[-1] > 1
+    pitch, transposes = a.shape[-1], _is_channels_first(a)
     if transposes:
         pitch = math.ceil(pitch / target.lanes) * target.lanes
         pitch += 16 * (pitch % 128 == 0)  # or a transpose would store to few cache sets
     if target.real_bits // 8 * image_block * math.prod(spans) * pitch > _MAX_STAGED_BYTES:
         return None
-    return Staging(tuple(map(Runtime, spans)), whole_axes, pitch if transposes else Runtime(pitch), transposes)
+    return Staging(
+        tuple(map(Runtime, spans)), whole_axes, *((pitch, a.strides[-2]) if transposes else (Runtime(pitch), None))
+    )
 
 
 def _feed_view(planner: Planner, b: Tensor, tiling: Tiling, packed_dtype: DType) -> View:

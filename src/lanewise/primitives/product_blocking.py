@@ -195,17 +195,19 @@ def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int)
     a_bytes, b_bytes = product.rows * product.a_row_bytes, product.b_bytes
     # What a task pays for each panel whatever its height, as the time of so many rows.
     overhead = 0.5 + 2 * _PACKING_CYCLES[tiling.feed] + 3 * (b_bytes > _CACHE_BYTES)
-    overhead += 3 * (product.is_padded and len(product.row_shape) > 2)
+    overhead += 6 * (product.is_padded and len(product.row_shape) > 2)
     tallest = min(max(_CACHE_BYTES / max(product.a_row_bytes, 1), 32 * overhead), _MAX_TASK_ROWS)
     if product.stages_a:
         tallest = min(tallest, max(_CACHE_BYTES / product.a_row_bytes, min(64, 3 * _CACHE_BYTES / product.a_row_bytes)))
     if b_bytes <= _CACHE_BYTES:  # nothing is gained by height, and short tasks write nearly in order
         tallest = min(tallest, max(96 * overhead, 4 * _TASK_CYCLES * product.batch * product.rows / tiling.cycles))
 
+    unevenness = 0.5 if panels > 1 and 0 < product.columns % tiling.panel <= tiling.panel / 2 else 0.125
+
     def duration(blocks: list[int]) -> float:
         row_tasks = count_blocks(product.row_shape, blocks)
         rounds = math.ceil(product.batch * row_tasks * panels / threads)
-        straggler = 0 if threads == 1 else math.prod(blocks) * 0.125
+        straggler = 0 if threads == 1 else math.prod(blocks) * unevenness
         return rounds * (product.rows / row_tasks + overhead) + straggler
 
     heights = [min(tallest, product.rows) / parts for parts in (1, 1.3, 1.6, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)]

@@ -70,6 +70,7 @@ class _Blocking(NamedTuple):
     prefetch_distance: int | None = None
     width_overhang: tuple[int, int] | None = None
     unrolls_width: bool = False
+    follows_lines: bool = False
 
     @property
     def lane_axis(self) -> int | None:
@@ -177,7 +178,11 @@ def _block_channels(job: Sliding, result: Tensor, planner: Planner) -> _Blocking
     # A tile visits its pixels out of order, which the hardware cannot foresee.
     is_scattered = tile.outputs > 1 and job.x.size > _FAR_ELEMENTS and job.terms <= 9
     ahead = Runtime(max(1024, 2 * tile.outputs * last.stride * job.x.strides[-1])) if is_scattered else None
-    return _Blocking(window_over_channels, summary, cycles, Runtime(channel_block), blocks, tile, vectors, 1, ahead)
+    # NumPy's arrays seldom start a cache line. One more vector then costs less than splitting every load.
+    is_regular = job.x.strides[-1] % lanes == 0 and channels >= 4 * lanes
+    follows_lines = is_regular and planner.target.free_masks and vectors == 1 and not job.weights
+    blocking = _Blocking(window_over_channels, summary, cycles, Runtime(channel_block), blocks, tile, vectors)
+    return blocking._replace(prefetch_distance=ahead, follows_lines=follows_lines)
 
 
 def _block_taps(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
@@ -271,6 +276,7 @@ def _add(planner: Planner, job: Sliding, destination: Destination, blocking: _Bl
             prefetch_distance=blocking.prefetch_distance,
             width_overhang=blocking.width_overhang,
             unrolls_width=blocking.unrolls_width,
+            follows_lines=blocking.follows_lines,
         )
         sizes = [channels, *(axis.out for axis in job.axes)]
         tasks = images * count_blocks(sizes, [blocking.channel_block, *blocking.pixel_blocks])
