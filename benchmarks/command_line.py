@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 import lanewise as lw
-from benchmarks import layer_lists, overheads, side_by_side
+from benchmarks import format_tags, layer_lists, overheads, side_by_side
 from benchmarks.contest import WrongResultError
 from benchmarks.disturbance import BusyMachineError
 from benchmarks.onednn.library import NotInstalledError
@@ -20,6 +20,7 @@ from lanewise.core.problems import PoolKind
 _SUMMARIES = {
     **{name: suite.summary for name, suite in SUITES.items()},
     "overheads": f"costs apart from arithmetic; --filter chooses among {', '.join(overheads.PARTS)}",
+    "tags": "no timing: our buffer against oneDNN's, for each of its format tags",
     "resnet50": "the example's logits and time against PyTorch's",
 }
 
@@ -60,6 +61,8 @@ def _run(arguments: argparse.Namespace, report: Report) -> None:
         from benchmarks import resnet50  # takes seconds to import
 
         resnet50.run(report, arguments.rounds)
+    elif report.suite == "tags":
+        format_tags.run(report, arguments.filter)
     elif report.suite == "overheads":
         report.heading("PyTorch")
         for name, part in overheads.PARTS.items():

@@ -97,6 +97,12 @@ def _reorder(random: Random) -> Table:
     return _table("x".join(map(str, _feature_map(random))), stag=source, dtag=destination)
 
 
+def _blocked_reorder(random: Random) -> Table:
+    tags = [random.choice(("nchw", "nhwc")), random.choice(("nChw16c", "nChw16c", "nChw8c", "nChw4c"))]
+    source, destination = random.sample(tags, 2)
+    return _table("x".join(map(str, _feature_map(random))), stag=source, dtag=destination)
+
+
 _DRAWERS: dict[str, list[tuple[Drawer, int]]] = {
     "conv": [
         (partial(_dense_conv, kernels=(1,)), 10),
@@ -106,5 +112,5 @@ _DRAWERS: dict[str, list[tuple[Drawer, int]]] = {
     "ip": [(_linear, 8)],
     "matmul": [(_matmul, 4)],
     "pool": [(_pool, 8)],
-    "reorder": [(_reorder, 8)],
+    "reorder": [(_reorder, 8), (_blocked_reorder, 8)],
 }

@@ -17,7 +17,7 @@ from benchmarks.limits import share_of_limit
 from benchmarks.onednn.peer import OneDNN
 from benchmarks.report import Report, microseconds
 from benchmarks.suites import Suite
-from lanewise.cli.workloads import Tensor, Workload
+from lanewise.cli.workloads import Stored, Tensor, Workload
 from lanewise.core.problems import Problem
 
 _PEER_ERROR_BOUND = 1e-4  # enough to show that it solves the same problem
@@ -112,7 +112,9 @@ def _checked_contestants(suite: Suite, peer: Peer, workload: Workload, unaligned
     return [ours, *theirs]
 
 
-def _off_cache_line(array: np.ndarray) -> np.ndarray:
+def _off_cache_line(array: Stored) -> Stored:
+    if isinstance(array, lw.Blocked):
+        return lw.Blocked(_off_cache_line(array.data), array.shape, array.layout)
     buffer = Tensor((array.size + _NUMPY_MISALIGNMENT,)).empty()[_NUMPY_MISALIGNMENT:]
     copy = np.ndarray(array.shape, array.dtype, buffer, strides=array.strides)
     copy[...] = array

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from lanewise.cli.workloads import LAYOUTS
+from lanewise.core.layout import parse_layout
 from lanewise.core.problems import Problem
 
 
@@ -29,6 +30,10 @@ def _is_1x1(problem: Problem) -> bool:
 
 def _has_fixed_window(problem: Problem) -> bool:
     return problem.kind != "adaptive"
+
+
+def _is_blocked(problem: Problem) -> bool:
+    return any(parse_layout(tag, len(problem.shape)).blocks for tag in (problem.source, problem.destination))
 
 
 _DENSE = Suite(
@@ -60,7 +65,10 @@ SUITES = {
     ),
     "pool-nchw": Suite("pooling against oneDNN, both on NCHW", ("pool",), ("nchw",), _has_fixed_window),
     "pool-nhwc": Suite("pooling against oneDNN, both on NHWC", ("pool",), ("nhwc",), _has_fixed_window),
-    "reorder": Suite("reorders between plain layouts against oneDNN", ("reorder",)),
+    "reorder": Suite(
+        "reorders between plain layouts against oneDNN", ("reorder",), selects=lambda problem: not _is_blocked(problem)
+    ),
+    "blocked": Suite("reorders to and from blocked layouts against oneDNN", ("reorder",), selects=_is_blocked),
     "functions": Suite(
         "the one-call functions against PyTorch eager", ("conv", "ip", "matmul", "pool"), peer="pytorch"
     ),

@@ -22,7 +22,7 @@ def load() -> ctypes.CDLL:
         raise NotInstalledError(f"cannot load oneDNN ({error}); run `make peers` or set ONEDNN_DIR") from None
     library.dnnl_memory_desc_get_size.restype = ctypes.c_size_t
     library.dnnl_primitive_desc_query_md.restype = ctypes.c_void_p
-    library.dnnl_status2str.restype = ctypes.c_char_p
+    library.dnnl_status2str.restype = library.dnnl_fmt_tag2str.restype = ctypes.c_char_p
     library.dnnl_version.restype = ctypes.POINTER(ctypes.c_int * 3)
     return library
 

@@ -2,18 +2,22 @@
 
 import ctypes
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+import lanewise as lw
+from benchmarks.contest import UnsupportedError
 from benchmarks.onednn.library import call, create, load
-from lanewise.cli.workloads import Tensor
+from lanewise.cli.workloads import Stored, Tensor, memory_of
 
 Handle = ctypes.c_void_p
 
 SOURCE, DESTINATION, WEIGHTS, BIAS, _SCRATCHPAD = 1, 17, 33, 41, 80
 _CPU = _IN_ORDER = _ANY_FORMAT = _USER_SCRATCHPAD = 1
+_FIRST_TAG = 2
 _FLOAT32 = 3
 _RELU = 0x20
 _QUERY_IMPLEMENTATION, _QUERY_ARGUMENT = 8, 255
@@ -39,7 +43,23 @@ def any_layout(shape: Sequence[int]) -> Handle:
     return create("memory_desc_create_with_tag", len(shape), dims(shape), _FLOAT32, _ANY_FORMAT)
 
 
-def layout_of(array: np.ndarray) -> Handle:
+@functools.cache
+def tag_codes() -> dict[str, int]:
+    """Every format tag of the library, spelled with a, b, c and so on."""
+    names = (load().dnnl_fmt_tag2str(code).decode() for code in itertools.count(_FIRST_TAG))
+    tags = itertools.takewhile(lambda name: "last" not in name, names)
+    return {tag: code for code, tag in enumerate(tags, _FIRST_TAG)}
+
+
+def tagged_layout(shape: Sequence[int], tag: str) -> Handle:
+    if tag not in tag_codes():
+        raise UnsupportedError(f"oneDNN has no tag {tag}")
+    return create("memory_desc_create_with_tag", len(shape), dims(shape), _FLOAT32, tag_codes()[tag])
+
+
+def layout_of(array: Stored) -> Handle:
+    if isinstance(array, lw.Blocked):
+        return tagged_layout(array.shape, array.layout)
     strides = dims(stride // array.itemsize for stride in array.strides)
     return create("memory_desc_create_with_strides", array.ndim, dims(array.shape), _FLOAT32, strides)
 
@@ -63,8 +83,8 @@ class Memory(NamedTuple):
     buffer: np.ndarray
 
     @classmethod
-    def over(cls, array: np.ndarray) -> "Memory":
-        return cls(layout_of(array), array)
+    def over(cls, array: Stored) -> "Memory":
+        return cls(layout_of(array), memory_of(array))
 
     @classmethod
     def allocate(cls, layout: Handle) -> "Memory":
