@@ -97,8 +97,10 @@ def prepare(
     destination = Destination(tensor_of(RESULT_SLOT, result), program, tuple(operands), numbers)
 
     last_slot = FIRST_INPUT_SLOT + len(forms)
-    target = dataclasses.replace(settings.target, real_bits=real.bits)
-    planner = Planner(target, settings.threads, range(last_slot - constants, last_slot))
+    target = dataclasses.replace(settings.target, real_bits=real.bits, lane_bits=real.bits)
+    planner = Planner(
+        target, settings.threads, range(last_slot - constants, last_slot), allows_bfloat16=settings.precision == "bf16"
+    )
     if destination.tensor.size:
         recipe.operator.plan(planner, outcome.problem, destination, *arguments)
     return Prepared(outcome, result, planner.finish(), tuple(planner.packings))
@@ -162,7 +164,9 @@ def _make_packing(packing: Packing, source: Array, threads: int) -> Array:
     """A packing is plain copies, so this CPU makes it for any target."""
     buffer = aligned_zeros(packing.size * packing.dtype.itemsize).view(numpy_dtype(packing.dtype))
     real_bits = 64 if source.dtype in (np.float64, np.int32) else 32
-    planner = Planner(dataclasses.replace(host_target(), real_bits=real_bits), threads, runs_once=True)
+    planner = Planner(
+        dataclasses.replace(host_target(), real_bits=real_bits, lane_bits=real_bits), threads, runs_once=True
+    )
     copies = tuple((tensor._replace(slot=FIRST_INPUT_SLOT), place) for tensor, place in packing.copies)
     plan_packing(planner, packing._replace(copies=copies), tensor_of(RESULT_SLOT, ArrayForm.of(buffer)))
     bind(planner.finish(), ArrayForm.of(buffer), [], [source], takes_out=True, settings=None)(None, buffer)

@@ -41,7 +41,8 @@ def decode(stored: Value, dtype: DType, real: Type) -> Value:
 def encode(value: Value, dtype: DType) -> Value:
     storage = storage_of(dtype)
     if dtype.kind != "float":
-        return _encode_integer(value, dtype).to(storage)
+        code = _encode_integer(value, dtype)
+        return (code ^ 1 << dtype.bits - 1 if dtype.is_flipped else code).to(storage)
     if dtype.bits >= 32:
         return value.to(storage)
     single = _round_to_odd(value) if value.type.element == F64 else value

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 
 class Type(NamedTuple):
-    kind: Literal["int", "float", "pointer"]
+    kind: Literal["int", "float", "bfloat", "pointer"]
     bits: int
     lanes: int = 0  # 0 is a scalar
 
@@ -44,7 +44,7 @@ class Type(NamedTuple):
         if self.kind == "float":
             element = {16: "half", 32: "float", 64: "double"}[self.bits]
         else:
-            element = "ptr" if self.kind == "pointer" else f"i{self.bits}"
+            element = {"pointer": "ptr", "bfloat": "bfloat"}.get(self.kind, f"i{self.bits}")
         return f"<{self.lanes} x {element}>" if self.lanes else element
 
 
@@ -52,6 +52,7 @@ BOOL = Type("int", 1)
 I8 = Type("int", 8)
 I32 = Type("int", 32)
 I64 = Type("int", 64)
+BF16 = Type("bfloat", 16)
 F16 = Type("float", 16)
 F32 = Type("float", 32)
 F64 = Type("float", 64)

@@ -15,6 +15,8 @@ class DType(NamedTuple):
     """A 4-bit element lies in the low bits of a byte of its own."""
     mantissa: int = 0
     specials: Literal["inf and nan", "nan", "none"] = "inf and nan"
+    is_flipped: bool = False
+    """Kernels store it with its top bit flipped, which shifts it into the range of the other signedness."""
 
     @property
     def itemsize(self) -> int:
@@ -39,7 +41,7 @@ class DType(NamedTuple):
         return DType("bits", "opaque", 8 * self.itemsize)
 
     def __repr__(self) -> str:
-        return f"{self.name}:{self.bits}"
+        return f"{self.name}:{self.bits}{'^' * self.is_flipped}"
 
 
 FLOAT64 = DType("float64", "float", 64, 52)
@@ -49,6 +51,9 @@ FLOAT16 = DType("float16", "float", 16, 10)
 INT32 = DType("int32", "signed", 32)
 INT8 = DType("int8", "signed", 8)
 UINT8 = DType("uint8", "unsigned", 8)
+INT16 = DType("int16", "signed", 16)
+WORD = DType("int32", "opaque", 32)
+"""Thirty-two bits that a kernel takes as an integer, whatever they hold."""
 
 ARITHMETIC = (FLOAT64, FLOAT32, BFLOAT16, FLOAT16)
 CONVERTIBLE = (
@@ -75,7 +80,7 @@ def promote(dtypes: Iterable[DType]) -> DType:
     return distinct.pop() if len(distinct) == 1 else FLOAT64 if FLOAT64 in distinct else FLOAT32
 
 
-def require(name: str, dtype: DType, accepted: Iterable[DType]) -> None:
+def require(name: str, dtype: DType, accepted: Iterable[DType], reason: str = "") -> None:
     if dtype not in accepted:
         names = ", ".join(each.name for each in accepted)
-        raise TypeError(f"{name} is {dtype.name}; it must be one of {names}")
+        raise TypeError(f"{name} is {dtype.name}; it must be one of {names}{reason and ', '}{reason}")

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, offset_of
 from lanewise.codegen.memory import CACHE_LINE, Pointer
+from lanewise.codegen.types import I32
 from lanewise.codegen.values import Index, Truth, Value, ceil_div, select
+from lanewise.codegen.words import sum_type
 from lanewise.kernels.contract_rows import Row, Rows
 from lanewise.kernels.contraction import Contraction, Scratch
 from lanewise.kernels.epilogue import Site
@@ -57,7 +59,8 @@ class _Task:
         self.b = k.array(spec.b) + offset_of(batch, spec.b.strides[:leading])
         self.site = Site.origin(k, spec.epilogue).at(*batch)
         self.scratch = Scratch(*k.scratch(spec.scratch_sizes(k.target)))
-        self.tile = self.scratch.tile.of(k.real)
+        self.sum_type = sum_type(spec.words) if spec.words else k.real
+        self.tile = self.scratch.tile.of(self.sum_type)
         a = k.array(spec.a) + offset_of(batch, spec.a.strides[:leading])
         self.rows = Rows(k, spec, a, row_blocks, self.scratch)
         with k.unless_prepared(flat_index([*batch, *row_blocks], [*spec.batch, *row_tasks])):
@@ -79,7 +82,7 @@ class _Task:
                 is_first=top == 0,
                 is_last=not spec.is_deep or bottom == spec.depth,
                 site=self.site.moved(_COLUMN, left),
-                partial_sums=self.scratch.partial_sums.of(k.real) + kept,
+                partial_sums=self.scratch.partial_sums.of(self.sum_type) + kept,
             )
 
     def multiply(self, block: _Block) -> None:
@@ -94,7 +97,9 @@ class _Task:
             part = block._replace(is_first=block.is_first & is_first, is_last=block.is_last & is_last)
             for group in rows.groups():
                 runs = rows.runs(group, block.depth, tap_stride)
-                factors = Factors([], rows.depth_stride, b, b_step, spec.b.strides[-3], runs, spec.chains)
+                factors = Factors([], rows.depth_stride, b, b_step, spec.b.strides[-3], runs, spec.words, spec.chains)
+                if spec.offset:
+                    factors = factors._replace(initial=self._offset_sums(factors))
                 for first, height in self._tiles(*group.rows):
                     if spec.prefetches and not spec.dot:
                         # The first few tiles each fetch one cache line of the next block for each step of depth.
@@ -102,6 +107,16 @@ class _Task:
                         factors = factors._replace(upcoming=b.at(upcoming))
                         fetched.value += CACHE_LINE // b.element.bytes
                     self._multiply_tile(part, factors, a, first, height)
+
+    def _offset_sums(self, factors: Factors) -> Pointer:
+        """Minus the product of a row of offsets. It holds for one group, since padding is skipped."""
+        k, sums = self.k, self.scratch.offset_sums.of(I32)
+        sums[0] = int.from_bytes(bytes([self.spec.offset & 0xFF]) * 4, "little", signed=True)
+        runs = factors.runs
+        row = factors._replace(rows=[sums], a_step=0, runs=lambda: (run._replace(a_offset=0) for run in runs()))
+        for n, vector in enumerate(outer_tile(k, row._replace(chains=2), self._counts(is_whole=True))[0]):
+            (sums + n * k.lanes).store(-vector)
+        return Pointer(sums.address, I32)
 
     def write_transposed(self, block: _Block) -> None:
         k, rows, panel = self.k, self.rows, self.spec.panel

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from lanewise.codegen.function import Variable
 from lanewise.codegen.kernel import Kernel, offset_of
 from lanewise.codegen.memory import Pointer
-from lanewise.codegen.types import I64
+from lanewise.codegen.typed import typed_pointer
+from lanewise.codegen.types import I32, I64
 from lanewise.codegen.values import Index, Truth, is_static, minimum, select
 from lanewise.kernels.contraction import Contraction, Scratch, Staging
 from lanewise.kernels.sweep import Range, flat_index
@@ -49,7 +50,7 @@ class Rows:
             sizes = (*spec.staging.spans, spec.staging.pitch)
             self._strides = [math.prod(sizes[axis:]) for axis in range(len(sizes) + 1)]
             corner = [start for start, _ in self._staged_box(spec.staging)]
-            self.a = scratch.staged_a.of(k.real) + -offset_of(corner, self._strides[:-1])
+            self.a = scratch.staged_a.of(I32 if spec.words else k.real) + -offset_of(corner, self._strides[:-1])
         self.depth_stride = self._strides[-1]
         self._table, self._summary = scratch.rows.of(I64), scratch.groups.of(I64)
         self._groups = self._summary + 2
@@ -153,20 +154,21 @@ class Rows:
         for position in self._k.grid(outer):
             corner = (*position, first)
             source = self._source + offset_of(corner, self._source_strides[: len(corner)])
-            place = self.a + offset_of(corner, self._strides[: len(corner)])
+            place = typed_pointer((self.a + offset_of(corner, self._strides[: len(corner)])).address, staging.dtype)
+            pitch = staging.pitch * (self._spec.words.group if self._spec.words else 1)
             if staging.transposed_step:
-                matrix = Matrix(source, self._source_strides[-1], self._spec.depth, pixels, staging.transposed_step)
-                transpose_into(self._k, matrix, place, staging.pitch)
+                matrix = Matrix(source, self._source_strides[-1], staging.depth, pixels, staging.transposed_step)
+                transpose_into(self._k, matrix, place, pitch)
             else:
-                self._convert(source, pixels, place)
+                self._convert(source, pixels, staging.depth, place, pitch)
 
-    def _convert(self, source: Pointer, pixels: Index, place: Pointer) -> None:
-        k, depth, (pixel_stride, step) = self._k, self._spec.depth, self._source_strides[-2:]
-        is_dense = pixel_stride == depth * step
+    def _convert(self, source: Pointer, pixels: Index, depth: Index, place: Pointer, pitch: Index) -> None:
+        k, (pixel_stride, step) = self._k, self._source_strides[-2:]
+        is_dense = (pixel_stride == depth * step) & (pitch == depth)
         for line in k.range(select(is_dense, 1, pixels)):
             for first, count in k.chunks(0, select(is_dense, pixels * depth, depth), k.lanes):
                 vector = (source + line * pixel_stride + first * step).load(count, stride=step)
-                (place + line * depth + first).store(vector, count)
+                (place + line * pitch + first).store(vector, count)
 
 
 def _append(table: Pointer, count: Variable, words: Sequence[Index]) -> None:

@@ -10,10 +10,11 @@ import math
 from typing import Any, Literal, NamedTuple
 
 from lanewise.codegen.kernel import View
+from lanewise.core.dtypes import DType
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.fold import Fold
 from lanewise.kernels.sweep import Sweep
-from lanewise.targets import Target
+from lanewise.targets import Target, WordProduct
 
 Feed = Literal["packed", "in place", "copied", "transposed by tap", "transposed"]
 """How tiles get `b`: from padded panels, from where it lies, or from a block that the task packs for itself."""
@@ -29,6 +30,9 @@ class Staging(NamedTuple):
     pitch: int
     transposed_step: int | None
     """The stride of `a` from pixel to pixel, if it is transposed. None if it is only converted."""
+    depth: int
+    """In elements of `a`, while the pitch counts what tiles read, which may be words."""
+    dtype: DType
 
 
 class DotTile(NamedTuple):
@@ -42,6 +46,7 @@ class Scratch(NamedTuple):
     """The blocks of a thread's scratch memory: their sizes in bytes, or pointers to them."""
 
     tile: Any
+    offset_sums: Any
     runs: Any
     rows: Any
     groups: Any
@@ -79,6 +84,10 @@ class Contraction(NamedTuple):
     feed: Feed
     dot: DotTile | None
     staging: Staging | None
+    words: WordProduct | None
+    """Tiles read both factors as words, which the depth and its strides then count."""
+    offset: int
+    """What tiles find added to each element of `a`. Its products are taken off again."""
     joins_taps: bool
     """Taps along the last axis follow each other in memory, and make one run."""
     is_deep: bool
@@ -115,7 +124,7 @@ class Contraction(NamedTuple):
         return 2 * self.panel if self.dot else self.panel  # a dot tile stores past its columns
 
     def scratch_sizes(self, target: Target) -> Scratch:
-        real = target.real_bits // 8
+        real = target.lane_bits // 8
         overrun = 0 if target.vector_length else target.lanes  # of a transpose
         rows = math.prod([self.image_block, *(sweep.block for sweep in self.sweeps)])
         groups = math.prod(sweep.block if sweep.is_padded else 1 for sweep in self.sweeps)
@@ -123,6 +132,7 @@ class Contraction(NamedTuple):
         staging, packs = self.staging, self.feed not in ("packed", "in place")
         return Scratch(
             tile=real * self.tile_rows * self.tile_pitch,
+            offset_sums=real * self.panel * bool(self.offset),
             runs=8 * 2 * (self.taps // (self.sweeps[-1].kernel if self.joins_taps else 1)),
             rows=0 if self.has_regular_rows else 8 * 4 * rows,
             groups=8 * (2 + (2 + 2 * len(self.sweeps)) * groups),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View
 from lanewise.codegen.memory import Pointer
-from lanewise.codegen.types import BOOL
+from lanewise.codegen.types import BOOL, I32
 from lanewise.codegen.values import Index, Value, maximum, minimum, select
 from lanewise.core.program import Program
 
@@ -81,7 +81,7 @@ class Site:
         for operation, arguments in self._epilogue.program:
             if operation == "result":
                 assert result is not None
-                value = result
+                value = result.to(self.destination.loaded)  # an integer sum stays one on its way to int32
             elif operation == "operand":
                 stride = self._epilogue.operands[arguments[0]].strides[axis]
                 value = self._pointers[1 + arguments[0]].load(count, stride=stride)
@@ -108,6 +108,8 @@ def _evaluate(operation: str, inputs: list[Value]) -> Value:
         return chosen
     if operation == "add" and all(value.type.element == BOOL for value in inputs):
         operation = "logical_or"  # as in NumPy and PyTorch
+    if operation == "add" and all(value.type.element == I32 for value in inputs):
+        return inputs[0].k.intrinsic("sadd.sat", *inputs)
     if operation in _ON_TRUTHS:
         return _ON_TRUTHS[operation](*map(_truth, inputs))
     return _ON_NUMBERS[operation](*(value.to(real) for value in inputs))

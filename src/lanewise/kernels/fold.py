@@ -12,6 +12,8 @@ from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.shuffles import reduce_each
 from lanewise.codegen.types import BOOL, F64
 from lanewise.codegen.values import Value, maximum, multiply_add, select
+from lanewise.codegen.words import multiply_add_words, sum_type
+from lanewise.targets import WordProduct
 
 LONGEST_FLOAT32_SUM = 1024
 """Products that one float32 sum may take. Equal ones all round the same way, so the error can grow linearly."""
@@ -21,6 +23,8 @@ class Fold(NamedTuple):
     operation: Literal["sum", "dot", "max"]
     wide: bool = False
     """The sum is too long for float32 to stay accurate."""
+    words: WordProduct | None = None
+    """Terms and weights are words of narrow elements."""
 
     @property
     def is_weighted(self) -> bool:
@@ -33,7 +37,11 @@ class Fold(NamedTuple):
 
 class Accumulator:
     def __init__(self, k: Kernel, fold: Fold) -> None:
-        self._k, self._fold, self._element = k, fold, F64 if fold.wide else k.real
+        self._k, self._fold, self._element = (
+            k,
+            fold,
+            sum_type(fold.words) if fold.words else F64 if fold.wide else k.real,
+        )
         self._total = k.var(k.constant(fold.identity, self._element.vector(k.lanes)))
         # Where the maximum instruction drops a NaN, it is cheapest to remember each one in a mask.
         drops_nan = fold.operation == "max" and k.target.nan_in_maximum == "loses"
@@ -46,12 +54,14 @@ class Accumulator:
         return total
 
     def add(self, term: Value, weight: Value | None = None) -> None:
-        term = term.to(self._element)
         if weight is None:
-            self._combine(term, term != term if self._has_nan else None)
+            term = term.to(self._element)
+            return self._combine(term, term != term if self._has_nan else None)
+        if self._fold.words:
+            self._total.value = multiply_add_words(self._fold.words, weight, term, self._total.value)
         else:
-            self._total.value = multiply_add(term, weight.to(self._element), self._total.value)
-            self._empty_in = None
+            self._total.value = multiply_add(term.to(self._element), weight.to(self._element), self._total.value)
+        self._empty_in = None
 
     def absorb(self, other: Accumulator) -> None:
         self._combine(other._total.value.to(self._element), other._has_nan.value if other._has_nan else None)

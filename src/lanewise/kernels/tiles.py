@@ -12,6 +12,7 @@ from lanewise.codegen.memory import Pointer
 from lanewise.codegen.values import Index, Value, minimum
 from lanewise.kernels.contraction import DotTile
 from lanewise.kernels.fold import Accumulator, Fold, across_lanes, settle
+from lanewise.targets import WordProduct
 
 
 class Run(NamedTuple):
@@ -31,16 +32,24 @@ class Factors(NamedTuple):
     b_step: Index
     b_column_step: Index
     runs: Callable[[], Iterator[Run]]
+    words: WordProduct | None
     chains: int = 1
     """Steps of depth take turns among so many sums, to hide the latency of a tile with few of them."""
     unroll: int = 1
+    initial: Pointer | None = None
+    """What each row of sums starts from."""
     upcoming: Pointer | None = None
     """Memory to fetch meanwhile, laid out as `b` is."""
 
 
 def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[list[Value]]:
     """Lanes lie along the columns, with a count for each vector. Elements of the rows are broadcast."""
-    chains = [[[Accumulator(k, Fold("dot")) for _ in counts] for _ in f.rows] for _ in range(f.chains)]
+    chains = [[[Accumulator(k, Fold("dot", words=f.words)) for _ in counts] for _ in f.rows] for _ in range(f.chains)]
+    if f.initial:
+        for n in range(len(counts)):
+            start = (f.initial + n * k.lanes).load()
+            for row_totals in chains[0]:
+                row_totals[n].add(start)
     for run in f.runs():
         rows, b = [row + run.a_offset for row in f.rows], f.b + run.b_offset
         for first, steps in k.unrolled(run.length, max(f.unroll, f.chains)):

@@ -75,7 +75,7 @@ def _squares(k: Kernel, matrix: Matrix, reads_in_order: bool) -> Iterator[tuple[
 
 def _transpose_square(k: Kernel, square: Matrix, destination: Pointer, pitch: Index) -> None:
     """A subroutine: it is slow to compile, and inline its constants would take registers from other loops."""
-    element, lanes, step = destination.element, k.lanes, square.step
+    lanes, step = k.lanes, square.step
 
     def define(f: Function) -> None:
         source, place, stride, height, width, place_step = f.parameters
@@ -85,11 +85,11 @@ def _transpose_square(k: Kernel, square: Matrix, destination: Pointer, pitch: In
                 lines.append(lines[-1] + select(is_whole or line < height, stride, 0))
             valid = None if is_whole else Bounds.between(f, 0, (width - 1) * step + 1, step * lanes)
             for index, vector in enumerate(transpose([line.load_phases(step, 1, valid)[0] for line in lines])):
-                (Pointer(place, element) + index * place_step).store(vector)
+                (destination.at(place) + index * place_step).store(vector)
 
     sizes = [k.coerce(size, I64) for size in (square.stride, square.rows, square.columns, pitch)]
     k.subroutine(
-        f"transpose.{square.start.name}.{element.suffix}.{step}",
+        f"transpose.{square.start.name}.{destination.name}.{step}",
         define,
         square.start.address,
         destination.address,

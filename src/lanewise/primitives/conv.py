@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from lanewise.core.dtypes import ARITHMETIC, promote, require
+from lanewise.core.dtypes import require
 from lanewise.core.layout import channel_order, is_channels_last
 from lanewise.core.problems import ConvProblem
 from lanewise.core.tensor import Tensor
@@ -22,6 +22,9 @@ from lanewise.primitives.sliding import (
     suits_width_lanes,
 )
 from lanewise.primitives.staging import in_order, usable
+from lanewise.primitives.words import FACTORS, choose_words, product_dtype
+
+_EXACT_INTEGER_SUM = 2**24 // 255**2  # products of bytes that float32 adds without rounding
 
 
 class Convolution(NamedTuple):
@@ -35,7 +38,7 @@ class Convolution(NamedTuple):
         return ("x", "weight")
 
     def check_weight(self, weight: Tensor) -> Window:
-        require("weight", weight.dtype, ARITHMETIC)
+        require("weight", weight.dtype, FACTORS)
         if not 3 <= len(weight.shape) <= 5 or 0 in weight.shape[2:]:
             raise ValueError(
                 f"weight has shape {weight.shape}; it must be [out_channels, in_channels / groups] "
@@ -48,7 +51,7 @@ class Convolution(NamedTuple):
     def check(self, *tensors: Tensor) -> Outcome:
         x, weight = tensors
         window = self.check_weight(weight)
-        require("x", x.dtype, ARITHMETIC)
+        dtype = product_dtype(self.names, x, weight, math.prod(weight.shape[1:]))
         if len(x.shape) != len(weight.shape):
             raise ValueError(
                 f"x has shape {x.shape}, but weight {weight.shape} needs {len(weight.shape)} axes: "
@@ -67,7 +70,7 @@ class Convolution(NamedTuple):
             problem,
             (batch, weight.shape[0], *(axis.out for axis in problem.axes)),
             order,
-            promote([x.dtype, weight.dtype]),
+            dtype,
             bias_axis=1,
         )
 
@@ -78,7 +81,9 @@ class Convolution(NamedTuple):
             weight = in_order(planner, weight, tuple(range(rank)), expand=range(2, rank))
         weight = weight.merge(2, rank)
         (_, group_in, taps), group_out = weight.shape, problem.out_channels // problem.groups
-        fold = Fold("dot", wide=group_in * taps > LONGEST_FLOAT32_SUM)
+        fold = Fold(
+            "dot", wide=group_in * taps > (LONGEST_FLOAT32_SUM if x.dtype.kind == "float" else _EXACT_INTEGER_SUM)
+        )
         job = Sliding("convolution", *drop_idle_axes(x, problem.axes), fold, None, False, weight, group_in, group_out)
 
         if group_out < lanes and group_in > 0:  # one group's output channels would leave lanes empty
@@ -116,7 +121,7 @@ def _plan_contraction(
     prefers_pixels = not writes_channels and _fill(pixels, lanes) > _fill(job.group_out, lanes) / transposing
     with usable(planner, destination, order, range(2, rank), lane_axis) as flat:
         written = flat.view(lambda tensor: tensor.split(1, groups, job.group_out))
-        if prefers_pixels and _is_matrix(job):
+        if prefers_pixels and _is_matrix(job) and not choose_words(planner, x, weight.transpose(0, 1, 3, 2)):
             _plan_channels_by_pixels(planner, x, weight, written)
         else:
             _plan_pixels_by_channels(planner, x, job.axes, weight, written)

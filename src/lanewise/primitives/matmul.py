@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lanewise.core.dtypes import ARITHMETIC, promote, require
+from lanewise.core.dtypes import require
 from lanewise.core.problems import LinearProblem, MatmulProblem
 from lanewise.core.tensor import Tensor, merge_axes
 from lanewise.core.window import Axis
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.product import plan_product
 from lanewise.primitives.staging import in_order, usable
+from lanewise.primitives.words import FACTORS, product_dtype
 
 
 class InnerProduct(NamedTuple):
@@ -20,19 +21,20 @@ class InnerProduct(NamedTuple):
         return ("x", "weight")
 
     def check_weight(self, weight: Tensor) -> None:
-        require("weight", weight.dtype, ARITHMETIC)
+        require("weight", weight.dtype, FACTORS)
         if len(weight.shape) != 2:
             raise ValueError(f"weight has shape {weight.shape}; it must be [out_features, in_features]")
 
     def check(self, *tensors: Tensor) -> Outcome:
         x, weight = tensors
         self.check_weight(weight)
-        require("x", x.dtype, ARITHMETIC)
         features, depth = weight.shape
         if x.shape[-1:] != (depth,):
             raise ValueError(f"x has shape {x.shape}, but weight {weight.shape} needs a last axis of {depth}")
         problem = LinearProblem(math.prod(x.shape[:-1]), depth, features)
-        return Outcome(problem, (*x.shape[:-1], features), tuple(range(len(x.shape))), promote([x.dtype, weight.dtype]))
+        return Outcome(
+            problem, (*x.shape[:-1], features), tuple(range(len(x.shape))), product_dtype(self.names, x, weight, depth)
+        )
 
     def plan(self, planner: Planner, problem: LinearProblem, destination: Destination, *tensors: Tensor) -> None:
         x, weight = tensors
@@ -45,8 +47,6 @@ class MatrixProduct(NamedTuple):
         return ("a", "b")
 
     def check(self, *tensors: Tensor) -> Outcome:
-        for name, tensor in zip(self.names, tensors, strict=True):
-            require(name, tensor.dtype, ARITHMETIC)
         a, b = (tensor.shape for tensor in tensors)
         if not a or not b:
             raise ValueError(f"a has shape {a} and b has shape {b}; each needs at least one axis")
@@ -60,7 +60,9 @@ class MatrixProduct(NamedTuple):
             )
         problem = MatmulProblem(left, right)
         shape = (*problem.batch_shape, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
-        return Outcome(problem, shape, tuple(range(len(shape))), promote(tensor.dtype for tensor in tensors))
+        return Outcome(
+            problem, shape, tuple(range(len(shape))), product_dtype(self.names, tensors[0], tensors[1], left[-1])
+        )
 
     def plan(self, planner: Planner, problem: MatmulProblem, destination: Destination, *tensors: Tensor) -> None:
         a, b = tensors

@@ -89,7 +89,15 @@ class Packing(NamedTuple):
 
 
 class Planner:
-    def __init__(self, target: Target, threads: int, constant_slots: range = range(0), runs_once: bool = False) -> None:
+    def __init__(
+        self,
+        target: Target,
+        threads: int,
+        constant_slots: range = range(0),
+        runs_once: bool = False,
+        allows_bfloat16: bool = False,
+    ) -> None:
+        self.allows_bfloat16 = allows_bfloat16
         self.runs_once = runs_once
         """Then the time to compile counts for more than the time to run."""
         self.target, self.threads, self._constant_slots = target, threads, constant_slots
@@ -112,8 +120,9 @@ class Planner:
         cycles: float,
         description: str,
         scratch: Sequence[int] = (),
+        target: Target | None = None,
     ) -> None:
-        source, parameters = separate(generator, spec, self.target)
+        source, parameters = separate(generator, spec, target or self.target)
         threads = min(tasks, self.threads_for(cycles))
         slots, size = frozenset(slots_of(spec)), scratch_bytes(scratch)
         self._steps.append(Step(source, tuple(parameters), slots, tasks, threads, size, cycles, description))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
 from lanewise.codegen.conversions import is_cheap_to_read
 from lanewise.codegen.kernel import Runtime, View
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
-from lanewise.core.dtypes import DType
+from lanewise.core.dtypes import WORD, DType
 from lanewise.core.layout import dense_strides
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
@@ -23,7 +24,7 @@ from lanewise.primitives.product_blocking import (
     choose_tiling,
 )
 from lanewise.primitives.staging import in_order, pack
-from lanewise.targets import Target
+from lanewise.primitives.words import as_words, choose_words, keeping_integers, staged_dtype
 
 _LEAST_STAGED_DEPTH = 16  # fewer planes than this are read as well where they lie
 _FEW_ROWS = 12
@@ -47,45 +48,43 @@ def plan_product(
     The destination is [batch…, image, pixel, column], contiguous along one of the last two. A size that is
     fixed is compiled in.
     """
-    target, (*batch, columns, taps, depth) = planner.target, b.shape
+    target, (*batch, columns, taps, elements) = planner.target, b.shape
     transposes_result = columns > 1 and destination.tensor.strides[-1] != 1
-    image_axis = len(batch)
-    is_one_image = (
-        tuple(axes) == (Axis(a.shape[-2], a.shape[-2]),)
-        and not transposes_result
-        and all(tensor.can_merge(image_axis, image_axis + 2) for tensor in (a, *destination.tensors))
-    )
-    if is_one_image:
-        a, *written = (t.merge(image_axis, image_axis + 2).insert(image_axis) for t in (a, *destination.tensors))
-        axes, destination = [Axis(a.shape[-2], a.shape[-2])], destination.with_tensors(written)
-    if a.strides[-2] == 1 and axes[-1].is_pointwise and axes[-1].stride <= MAX_SHUFFLED_STRIDE:  # stage no unused pixel
-        a = a.narrow(len(a.shape) - 2, -axes[-1].before, axes[-1].out, axes[-1].stride)
-        axes = [*axes[:-1], Axis(axes[-1].out, axes[-1].out)]
-    a_step, last = 1 if depth == 1 else a.strides[-1], axes[-1]
+    a, axes, destination, is_one_image = _simplest_rows(a, axes, destination, transposes_result)
+    images, last, words = a.shape[len(batch)], axes[-1], choose_words(planner, a, b)
+    if words:
+        target, depth = dataclasses.replace(target, lane_bits=32), math.ceil(elements / words.group)
+        a_dtype, b_dtype = staged_dtype(words, a.dtype), words.b
+        a = as_words(a, words) or a
+        destination = keeping_integers(destination) if words.a.kind != "float" else destination
+        stages_a = a.dtype != WORD
+    else:
+        depth, a_dtype = elements, planner.real
+        # Few rows wait on memory, so a narrow `b` is best widened in registers. Many would widen it again and again.
+        is_read_seldom = images * math.prod(axis.out for axis in axes) <= _FEW_ROWS
+        b_dtype = b.dtype if is_read_seldom and is_cheap_to_read(b.dtype, target) else planner.real
+        is_worth_transposing = _is_channels_first(a) and depth >= _LEAST_STAGED_DEPTH and taps * columns >= 32
+        stages_a = depth > 0 and (a.dtype != a_dtype or is_worth_transposing)
+
+    a_step, itemsize = 1 if depth == 1 else a.strides[-1], target.lane_bits // 8
     taps_touch = last.kernel > 1 and last.dilation * a.strides[-2] == depth * a_step
-    real, converts_a = planner.real, a.dtype != planner.real
-    is_worth_transposing = depth >= _LEAST_STAGED_DEPTH and taps * columns >= 32
-    stages_a = depth > 0 and (converts_a or (_is_channels_first(a) and is_worth_transposing))
-    # Few rows wait on memory, so a narrow `b` is best widened in registers. Many would widen it again and again.
-    rows = a.shape[image_axis] * math.prod(axis.out for axis in axes)
-    b_stays = b.dtype == real or (rows <= _FEW_ROWS and is_cheap_to_read(b.dtype, target))
+    pixels_read = math.prod(axis.stride if stages_a else min(axis.kernel, axis.stride) for axis in axes)
     product = Product(
         batch=math.prod(batch),
-        row_shape=(a.shape[image_axis], *(axis.out for axis in axes)),
+        row_shape=(images, *(axis.out for axis in axes)),
         taps=taps,
         depth=depth,
         columns=columns,
         run=0 if a_step != 1 else depth * (last.kernel if taps_touch else 1),
-        a_row_bytes=real.itemsize
-        * depth
-        * math.prod(axis.stride if stages_a else min(axis.kernel, axis.stride) for axis in axes),
+        a_row_bytes=itemsize * depth * pixels_read,
         is_padded=any(axis.is_padded for axis in axes),
         edge_taps=last.kernel if sum(last.overhang) > last.out * last.stride / 16 else 0,
         b_is_constant=planner.is_constant(b),
         b_strides=b.strides[-3:],
+        has_words=words is not None,
         stages_a=stages_a,
-        itemsize=real.itemsize,
-        b_stays=b_stays,
+        itemsize=itemsize,
+        b_stays=b_dtype == b.dtype,
         transposes_result=transposes_result,
     )
     tiling = choose_tiling(product, target)
@@ -93,7 +92,11 @@ def plan_product(
     image_block, *pixel_blocks = partition.row_blocks
     column_tasks = count_blocks([columns], [tiling.panel * partition.panels_per_task])
     is_deep, is_dot = tiling.depth_block < depth, tiling.dot is not None
-    staging = _staging(a, axes, partition.row_blocks, target) if product.stages_a and not is_dot else None
+    staging = None
+    if stages_a and not is_dot:
+        staging = _staging(a, axes, partition.row_blocks, a_dtype, words.group if words else 1, target.lanes)
+        if not words and itemsize * image_block * math.prod(staging.spans) * staging.pitch > _MAX_STAGED_BYTES:
+            staging = None  # it would not stay in cache, as with a very wide dilation
     if staging:
         taps_touch = last.kernel > 1 and last.dilation == 1 and not staging.transposed_step
     is_short = (product.terms <= _SHORT_SUM or transposes_result) and len(destination.program) <= MAX_UNROLLED_PROGRAM
@@ -110,7 +113,7 @@ def plan_product(
         panels_per_task=Runtime(partition.panels_per_task),
         column_tasks=tuple(map(Runtime, (column_tasks, 1) if partition.columns_outside else (1, column_tasks))),
         a=view_of(a, -1),
-        b=_feed_view(planner, b, tiling, b.dtype if b_stays else real),
+        b=_feed_view(planner, b, tiling, b_dtype, words.group if words else None),
         epilogue=destination.epilogue(-2 if transposes_result else -1),
         tile_rows=tiling.rows,
         chains=tiling.chains,
@@ -118,6 +121,8 @@ def plan_product(
         feed=tiling.feed,
         dot=tiling.dot,
         staging=staging,
+        words=words,
+        offset=0 if not a_dtype.is_flipped else 128 if a_dtype.kind == "signed" else -128,
         joins_taps=taps_touch and not is_deep and (is_dot or tiling.feed != "in place"),
         is_deep=is_deep,
         tap_block=tiling.tap_block,
@@ -133,16 +138,35 @@ def plan_product(
         cycles=tiling.cycles,
         scratch=spec.scratch_sizes(target),
         description=_describe(name, tiling, spec),
+        target=target,
     )
+
+
+def _simplest_rows(
+    a: Tensor, axes: Sequence[Axis], destination: Destination, transposes_result: bool
+) -> tuple[Tensor, Sequence[Axis], Destination, bool]:
+    """Also says whether all the rows have become the pixels of one image."""
+    images = len(a.shape) - len(axes) - 2
+    is_one_image = (
+        tuple(axes) == (Axis(a.shape[-2], a.shape[-2]),)
+        and not transposes_result
+        and all(tensor.can_merge(images, images + 2) for tensor in (a, *destination.tensors))
+    )
+    if is_one_image:
+        a, *written = (t.merge(images, images + 2).insert(images) for t in (a, *destination.tensors))
+        axes, destination = [Axis(a.shape[-2], a.shape[-2])], destination.with_tensors(written)
+    if a.strides[-2] == 1 and axes[-1].is_pointwise and axes[-1].stride <= MAX_SHUFFLED_STRIDE:  # stage no unused pixel
+        a = a.narrow(len(a.shape) - 2, -axes[-1].before, axes[-1].out, axes[-1].stride)
+        axes = [*axes[:-1], Axis(axes[-1].out, axes[-1].out)]
+    return a, axes, destination, is_one_image
 
 
 def _is_channels_first(a: Tensor) -> bool:
     return a.shape[-1] > 1 and a.strides[-1] != 1 and 0 < a.strides[-2] <= MAX_SHUFFLED_STRIDE
 
 
-def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], target: Target) -> Staging | None:
-    """None if the box would not stay in cache, as with a very wide dilation."""
-    image_block, *blocks = row_blocks
+def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], dtype: DType, group: int, lanes: int) -> Staging:
+    blocks, depth = row_blocks[1:], a.shape[-1]
     spans = [min(axis.size, (block - 1) * axis.stride + axis.extent) for axis, block in zip(axes, blocks, strict=True)]
     whole_axes = 0
     while (
@@ -152,23 +176,21 @@ def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], target: Tar
     ):
         whole_axes += 1
         spans[-whole_axes] = axes[-whole_axes].size
-    pitch, transposes = a.shape[-1], _is_channels_first(a)
-    if transposes:
-        pitch = math.ceil(pitch / target.lanes) * target.lanes
-        pitch += 16 * (pitch % 128 == 0)  # or a transpose would store to few cache sets
-    if target.real_bits // 8 * image_block * math.prod(spans) * pitch > _MAX_STAGED_BYTES:
-        return None
-    return Staging(
-        tuple(map(Runtime, spans)), whole_axes, *((pitch, a.strides[-2]) if transposes else (Runtime(pitch), None))
-    )
+    box = tuple(map(Runtime, spans))
+    if not _is_channels_first(a):
+        return Staging(box, whole_axes, Runtime(math.ceil(depth / group)), None, Runtime(depth), dtype)
+    pitch = math.ceil(math.ceil(depth / lanes) * lanes / group)
+    pitch += 16 * (pitch % 128 == 0)  # or a transpose would store to few cache sets
+    return Staging(box, whole_axes, pitch, a.strides[-2], Runtime(depth), dtype)
 
 
-def _feed_view(planner: Planner, b: Tensor, tiling: Tiling, packed_dtype: DType) -> View:
+def _feed_view(planner: Planner, b: Tensor, tiling: Tiling, packed_dtype: DType, word_group: int | None) -> View:
     """`b` with an axis of panels, laid out as the tiling reads it."""
-    rank, (columns, _, depth) = len(b.shape), b.shape[-3:]
+    rank, columns = len(b.shape), b.shape[-3]
     if tiling.feed == "packed":
-        packed = view_of(_pack_panels(planner, b, tiling.panel, packed_dtype))
-        return packed._replace(strides=(*packed.strides[:-3], 1, depth * tiling.panel, tiling.panel))
+        panels = _pack_panels(planner, b, tiling.panel, packed_dtype, word_group or 1)
+        packed = view_of(panels._replace(dtype=WORD) if word_group else panels)
+        return packed._replace(strides=(*packed.strides[:-3], 1, panels.shape[-1] * tiling.panel, tiling.panel))
     if tiling.dot:
         b = in_order(planner, b, tuple(range(rank)), expand=(rank - 2, rank - 1))
     panels = b.split(rank - 3, math.ceil(columns / tiling.panel), tiling.panel)
@@ -177,23 +199,31 @@ def _feed_view(planner: Planner, b: Tensor, tiling: Tiling, packed_dtype: DType)
     return view_of(panels, -3, -1)
 
 
-def _pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType) -> Tensor:
-    """[batch…, panel, column, tap, depth], stored with columns innermost and the last panel padded."""
-    axis, columns = len(b.shape) - 3, b.shape[-3]
+def _pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType, group: int) -> Tensor:
+    """[batch…, panel, column, tap, depth], stored with columns innermost, and padded to whole panels.
+
+    Its depth, strides and offset count groups of elements, which lie side by side.
+    """
+    axis, (columns, taps, depth) = len(b.shape) - 3, b.shape[-3:]
     batch = [size if stride else 1 for size, stride in zip(b.shape[:axis], b.strides, strict=False)]
-    source = b.restride((*batch, *b.shape[axis:]), b.strides)
-    shape = (*batch, math.ceil(columns / panel), panel, *b.shape[-2:])
-    place = Tensor(0, shape, dense_strides(shape, (*range(axis + 1), axis + 2, axis + 3, axis + 1)), 0, dtype)
-    whole, rest = divmod(columns, panel)
-    copies = [
-        (
-            source.narrow(axis, first * panel, count * width).split(axis, count, width),
-            place.narrow(axis, first, count).narrow(axis + 1, 0, width),
-        )
-        for first, count, width in ((0, whole, panel), (whole, 1, rest))
-    ]
-    buffer = pack(planner, place.size, copies)
-    return buffer.restride(shape, place.strides).broadcast((*b.shape[:axis], *shape[axis:]))
+    source = b.restride((*batch, columns, taps, depth), b.strides)
+    shape = (*batch, math.ceil(columns / panel), panel, taps, math.ceil(depth / group))
+    order = (*range(axis + 1), axis + 2, axis + 3, axis + 1)
+    place = Tensor(0, (*shape, group), dense_strides((*shape, group), (*order, axis + 4)), 0, dtype)
+    copies = [(source, place)]
+    for source_axis, place_axis, size, block in ((axis + 2, axis + 3, depth, group), (axis, axis, columns, panel)):
+        whole, rest = divmod(size, block)
+        copies = [
+            (
+                part.narrow(source_axis, first * block, count * width).split(source_axis, count, width),
+                where.narrow(place_axis, first, count).narrow(place_axis + 1, 0, width),
+            )
+            for part, where in copies
+            for first, count, width in ((0, whole, block), (whole, 1, rest))
+        ]
+    buffer = pack(planner, place.size, copies, zeroed=depth % group > 0)
+    groups = buffer.restride(shape, dense_strides(shape, order))._replace(offset=buffer.offset // group)
+    return groups.broadcast((*b.shape[:axis], *shape[axis:]))
 
 
 def _describe(name: str, tiling: Tiling, spec: Contraction) -> str:
@@ -202,6 +232,7 @@ def _describe(name: str, tiling: Tiling, spec: Contraction) -> str:
         name,
         f"tile {tiling.rows}×{width}, lanes along the {lanes} ({tiling.reason})",
         f"second factor {tiling.feed}",
+        *([f"{spec.words.group} {spec.words.a.name} by {spec.words.b.name} products a lane"] if spec.words else []),
         *["input rearranged in cache"] * bool(spec.staging),
         *["taps along the width joined into one run"] * spec.joins_taps,
         *[f"depth in blocks of {tiling.depth_block}"] * spec.is_deep,

@@ -47,6 +47,7 @@ class Product(NamedTuple):
     b_is_constant: bool
     b_strides: tuple[int, ...]
     """Column, tap, depth."""
+    has_words: bool
     stages_a: bool
     itemsize: int
     """Of the type that the kernel computes in."""
@@ -94,6 +95,8 @@ class Partition(NamedTuple):
 
 
 def choose_tiling(product: Product, target: Target) -> Tiling:
+    if product.has_words:
+        return _outer_tiling(product, target)
     outer, dot = _outer_tiling(product, target), _dot_tiling(product, target)
     return dot if dot.cycles < outer.cycles or product.taps > LONGEST_OUTER_KERNEL else outer
 
@@ -110,7 +113,7 @@ def _outer_tile(columns: int, target: Target) -> tuple[int, int]:
 
 def _choose_feed(product: Product, target: Target) -> Feed:
     column_stride, tap_stride, depth_stride = product.b_strides
-    if product.b_is_constant:
+    if product.b_is_constant or product.has_words:
         return "packed"
     if column_stride == 1 or product.columns == 1:
         # Far-apart rows crowd into few cache sets, which matters once a block is read many times.

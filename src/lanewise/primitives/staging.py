@@ -10,15 +10,17 @@ from lanewise.core.dtypes import DType
 from lanewise.core.layout import Order, dense_strides
 from lanewise.core.tensor import Tensor
 from lanewise.primitives.planner import Destination, Packing, Planner
-from lanewise.primitives.reorder import plan_copy
+from lanewise.primitives.reorder import plan_copy, plan_zeros
 
 
-def pack(planner: Planner, size: int, copies: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-    """A buffer filled by copies: once if their source is a constant, else on each call."""
+def pack(planner: Planner, size: int, copies: Sequence[tuple[Tensor, Tensor]], zeroed: bool = False) -> Tensor:
+    """A buffer filled by copies: once if their source is a constant, else on each call. `zeroed` clears the rest."""
     packing = Packing(size, tuple(copies))
     if planner.is_constant(copies[0][0]):
         return planner.reserve_packing(packing)
     buffer = planner.reserve_workspace(size, packing.dtype)
+    if zeroed:
+        plan_zeros(planner, buffer)
     plan_packing(planner, packing, buffer)
     return buffer
 

@@ -1,7 +1,7 @@
 """CPU facts as data. The only home of instruction-set names."""
 
-from lanewise.targets.catalog import TARGETS, baseline_of
-from lanewise.targets.facts import Family, Target
+from lanewise.targets.catalog import TARGETS, baseline_of, word_products
+from lanewise.targets.facts import Family, Target, WordProduct
 from lanewise.targets.host import AT_HWCAP, host_cpu, host_target, is_emulated, named_target, native_targets
 
 __all__ = [
@@ -9,10 +9,12 @@ __all__ = [
     "TARGETS",
     "Family",
     "Target",
+    "WordProduct",
     "baseline_of",
     "host_cpu",
     "host_target",
     "is_emulated",
     "named_target",
     "native_targets",
+    "word_products",
 ]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import struct
 from dataclasses import replace
 
-from lanewise.targets.facts import Family, FloatMode, Probe, Target
+from lanewise.core.dtypes import BFLOAT16, INT8, INT16, INT32, UINT8
+from lanewise.targets.facts import Family, FloatMode, Probe, Target, WordProduct
 
 X86 = Family(
     architecture="x86_64",
@@ -128,8 +129,29 @@ def _rvv(vlen: int) -> Target:
 
 TARGETS = {target.name: target for target in (_SSE4, _AVX2, _AVX512, _NEON, _RV64, *map(_rvv, (128, 256, 512, 1024)))}
 
-OPTIONAL_FEATURES = {RISCV: ("zba", "zbb")}
+OPTIONAL_FEATURES = {
+    "avx2": ("avxvnni",),
+    "avx512": ("avx512vnni", "avx512bf16"),
+    "neon": ("dotprod",),
+    **{name: ("zba", "zbb") for name, target in TARGETS.items() if target.family == RISCV},
+}
 """What code for this very CPU uses where it has them. A named target never does, so that it runs on any."""
+
+
+def word_products(target: Target) -> list[WordProduct]:
+    """From fastest to slowest."""
+    bits, features = target.vector_bits, target.features
+    products = []
+    if "avx512bf16" in features:
+        products.append(WordProduct(BFLOAT16, BFLOAT16, f"llvm.x86.avx512bf16.dpbf16ps.{bits}"))
+    if "avx512vnni" in features or "avxvnni" in features:
+        products.append(WordProduct(UINT8, INT8, f"llvm.x86.avx512.vpdpbusd.{bits}", operand_bits=32))
+    if "dotprod" in features:
+        products.append(WordProduct(INT8, INT8, "llvm.aarch64.neon.sdot.v4i32.v16i8"))
+    if target.family == X86:  # the byte form of this instruction saturates
+        name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+        products.append(WordProduct(INT16, INT16, f"llvm.x86.{name}", accumulates=False))
+    return [*products, WordProduct(INT32, INT32, None)]
 
 
 def baseline_of(target: Target) -> Target:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from lanewise.core.dtypes import DType
+
 
 class FloatMode(NamedTuple):
     """Intrinsics that read and write how floats round."""
@@ -39,6 +41,22 @@ class Probe(NamedTuple):
     code: bytes
     bits: int = 0
     least: int = 0
+
+
+class WordProduct(NamedTuple):
+    """An instruction that multiplies the narrow elements of each 32-bit lane in pairs, and sums the products."""
+
+    a: DType
+    b: DType
+    intrinsic: str | None
+    """None if a lane holds one element, and plain arithmetic serves."""
+    accumulates: bool = True
+    operand_bits: int = 0
+    """Of the elements that the intrinsic is declared with, if they are not those of `a`."""
+
+    @property
+    def group(self) -> int:
+        return 32 // self.a.bits
 
 
 @dataclass(frozen=True)
@@ -77,6 +95,8 @@ class Target:
     """Instructions convert between float32 and float16."""
     real_bits: int = 32
     """Of the floats that kernels compute in. A planner sets it for each call."""
+    lane_bits: int = 32
+    """Of the sums that kernels keep in registers, which is likewise set for each call."""
     prefetch: bool = True
 
     @property
@@ -85,4 +105,4 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        return self.vector_bits // self.real_bits
+        return self.vector_bits // self.lane_bits

@@ -61,7 +61,7 @@ def host_target() -> Target:
             f"this is {platform.system()} on {platform.machine()}"
         )
     best = native_targets()[-1]
-    extras = (name for name in OPTIONAL_FEATURES.get(best.family, ()) if _reported_features().get(name))
+    extras = (name for name in OPTIONAL_FEATURES.get(best.name, ()) if _reported_features().get(name))
     return replace(best, features=(*best.features, *extras))
 
 

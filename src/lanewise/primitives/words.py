@@ -1,0 +1,65 @@
+"""Chooses the word instructions for a product of narrow types, and the types that its factors then take."""
+
+from __future__ import annotations
+
+from lanewise.core.dtypes import ARITHMETIC, BFLOAT16, FLOAT32, INT8, INT32, UINT8, WORD, DType, promote, require
+from lanewise.core.tensor import Tensor
+from lanewise.primitives.planner import Destination, Planner
+from lanewise.targets import WordProduct, word_products
+
+INTEGER_FACTORS = (INT8, UINT8)
+FACTORS = (*ARITHMETIC, *INTEGER_FACTORS)
+_LEAST_BFLOAT16_DEPTH = 8
+
+
+def product_dtype(names: tuple[str, ...], a: Tensor, b: Tensor, terms: int) -> DType:
+    """Checks the factors' types, and gives that of their product."""
+    require(names[0], a.dtype, FACTORS)
+    if a.dtype in ARITHMETIC:
+        require(names[1], b.dtype, ARITHMETIC, f"since {names[0]} is {a.dtype.name}")
+        return promote([a.dtype, b.dtype])
+    require(names[1], b.dtype, INTEGER_FACTORS, f"since {names[0]} is {a.dtype.name}")
+    largest = 1
+    for factor in (a, b):
+        largest *= max(map(abs, factor.dtype.integer_range))
+    if terms * largest > INT32.integer_range[1]:
+        raise ValueError(
+            f"each output sums {terms} products of {a.dtype.name} and {b.dtype.name}, which could overflow int32; "
+            f"at most {INT32.integer_range[1] // largest} are exact"
+        )
+    return INT32
+
+
+def choose_words(planner: Planner, a: Tensor, b: Tensor) -> WordProduct | None:
+    """`b` is [batch…, column, tap, depth]. None means float multiply-adds."""
+    available, (columns, _, depth) = word_products(planner.target), b.shape[-3:]
+    if a.dtype.kind != "float" and depth:
+        return next(p for p in available if p.a.kind != "float" and (p.b.bits > 8 or b.dtype == p.b))
+    is_allowed = a.dtype == b.dtype == BFLOAT16 or planner.allows_bfloat16
+    # An odd depth would pair a zero weight with whatever follows a row, and that may be a NaN.
+    is_suited = depth % 2 == 0 and depth >= _LEAST_BFLOAT16_DEPTH and 2 * columns >= planner.target.lanes
+    if is_allowed and is_suited and planner.is_constant(b) and planner.real == FLOAT32:
+        return next((p for p in available if p.a == BFLOAT16), None)
+    return None
+
+
+def staged_dtype(product: WordProduct, a: DType) -> DType:
+    """An instruction that takes the other signedness gets each byte with its top bit flipped."""
+    return a._replace(is_flipped=True) if product.a.bits == 8 and product.a != a else product.a
+
+
+def as_words(a: Tensor, product: WordProduct) -> Tensor | None:
+    """`a` with its last axis read as words where it lies, if it can be."""
+    group = product.group
+    if a.dtype != product.a or a.strides[-1] != 1 or any(n % group for n in (a.shape[-1], a.offset, *a.strides[:-1])):
+        return None
+    strides = (*(stride // group for stride in a.strides[:-1]), 1)
+    return Tensor(a.slot, (*a.shape[:-1], a.shape[-1] // group), strides, a.offset // group, WORD)
+
+
+def keeping_integers(destination: Destination) -> Destination:
+    """Where integer sums only meet an int32 bias on their way to int32, they need not pass through floats."""
+    only_adds = all(step.operation in ("result", "operand", "add") for step in destination.program)
+    if only_adds and len(destination.operands) <= 1 and all(t.dtype == INT32 for t in destination.tensors):
+        return destination.view(lambda tensor: tensor._replace(dtype=WORD))
+    return destination
