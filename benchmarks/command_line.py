@@ -108,8 +108,8 @@ def _parser() -> argparse.ArgumentParser:
         description="Checks lanewise and a peer, then times them in turn. A speedup over 1 is ours.\n"
         "Against oneDNN, both sides of a Conv or Linear add a bias and fuse a ReLU.",
         epilog="suites:\n"
-        + "".join(f"  {name:11}{summary}\n" for name, summary in _SUMMARIES.items())
-        + "  all        each of these\n\n"
+        + "".join(f"  {name:14}{summary}\n" for name, summary in _SUMMARIES.items())
+        + "  all           each of these\n\n"
         + "ONEDNN_DIR is the folder that holds lib/libdnnl.so (default: .peers/onednn).",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -44,6 +44,8 @@ _DENSE = Suite(
     peer="best",
 )
 
+_BLOCKED = Suite("reorders to and from blocked layouts against oneDNN", ("reorder",), selects=_is_blocked)
+
 SUITES = {
     "dense": _DENSE,
     "nchw-1x1": Suite(
@@ -68,7 +70,8 @@ SUITES = {
     "reorder": Suite(
         "reorders between plain layouts against oneDNN", ("reorder",), selects=lambda problem: not _is_blocked(problem)
     ),
-    "blocked": Suite("reorders to and from blocked layouts against oneDNN", ("reorder",), selects=_is_blocked),
+    "blocked": _BLOCKED,
+    "blocked-avx2": replace(_BLOCKED, summary="the blocked suite with both sides held to AVX2", target="avx2"),
     "functions": Suite(
         "the one-call functions against PyTorch eager", ("conv", "ip", "matmul", "pool"), peer="pytorch"
     ),

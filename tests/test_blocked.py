@@ -52,7 +52,7 @@ def check_chain(form, chain, step=1):
         assert_equal(bits(back), bits(values))
 
 
-@settings(max_examples=max(4, settings().max_examples // 8))
+@settings(max_examples=settings().max_examples // 2)
 @given(data=st.data())
 def test_any_tags(target, data):
     shape = tuple(data.draw(st.lists(one_of(19, 3, 16, 1, 8, 35), min_size=1, max_size=3)))

@@ -15,7 +15,7 @@ from lanewise.primitives.reorder import TASK_ELEMENTS, normal_copy, plan_copy
 
 _LEAST_ELEMENTS = 512
 """Each shape of tile is a kernel of its own, which a smaller copy does not repay."""
-_LONG_RUN_VECTORS = 4
+_SHORT_AXIS_VECTORS = 4
 
 
 def plan_regrouped_copy(planner: Planner, source: Tensor, destination: Destination) -> None:
@@ -23,7 +23,7 @@ def plan_regrouped_copy(planner: Planner, source: Tensor, destination: Destinati
     source, destination = normal_copy(source, destination)
     result, lanes = destination.tensor, planner.target.lanes
     read, written = _vector_of(source, lanes), _vector_of(result, lanes)
-    has_long_rows = source.strides[-1] == 1 and source.shape[-1] >= _LONG_RUN_VECTORS * lanes
+    has_long_rows = source.strides[-1] == 1 and source.shape[-1] > _SHORT_AXIS_VECTORS * lanes
     if (
         not (read and written)
         or has_long_rows
@@ -34,7 +34,7 @@ def plan_regrouped_copy(planner: Planner, source: Tensor, destination: Destinati
     ):
         return plan_copy(planner, source, destination)
 
-    tile = tuple(max(dict(side).get(axis, 1) for side in (read, written)) for axis in range(len(source.shape)))
+    tile = _tile(source.shape, read, written, planner.target.registers * lanes)
     block = _task_block(source, result, tile)
     # An axis that a tile covers needs no loop.
     is_covered = [size == extent for size, extent in zip(source.shape, tile, strict=True)]
@@ -75,6 +75,15 @@ def _vector_of(tensor: Tensor, lanes: int) -> tuple[Extent, ...]:
         if room > 1:
             extents.append(Extent(axis, min(room, tensor.shape[axis])))
     return tuple(extents)
+
+
+def _tile(shape: Sequence[int], read: Sequence[Extent], written: Sequence[Extent], room: int) -> tuple[int, ...]:
+    """The least box that holds both vectors. It takes in a short axis whole, since a loop of two turns is slow."""
+    tile = [max(dict(side).get(axis, 1) for side in (read, written)) for axis in range(len(shape))]
+    for axis, _ in (written[-1], read[-1]):
+        if shape[axis] <= _SHORT_AXIS_VECTORS * tile[axis] and math.prod(tile) // tile[axis] * shape[axis] <= room:
+            tile[axis] = shape[axis]
+    return tuple(tile)
 
 
 def _task_block(source: Tensor, result: Tensor, tile: Sequence[int]) -> list[int]:
