@@ -1,10 +1,15 @@
 """Deep-learning primitives for CPUs, generated as machine code from Python."""
 
+from lanewise.api import attending, elementwise, normalization, recurrent, resampling
+from lanewise.api.attending import *  # noqa: F403
 from lanewise.api.blocked import Blocked
-from lanewise.api.elementwise import clip, maximum, minimum, relu, where
+from lanewise.api.elementwise import *  # noqa: F403
 from lanewise.api.exporting import export
 from lanewise.api.functions import adaptive_avg_pool, avg_pool, conv, linear, matmul, max_pool, reorder
 from lanewise.api.layers import AvgPool, Conv, Linear, MaxPool
+from lanewise.api.normalization import *  # noqa: F403
+from lanewise.api.recurrent import *  # noqa: F403
+from lanewise.api.resampling import *  # noqa: F403
 from lanewise.api.settings import get_num_threads, precision, set_num_threads, target
 
 __version__ = "0.1.0"
@@ -17,19 +22,19 @@ __all__ = [
     "MaxPool",
     "adaptive_avg_pool",
     "avg_pool",
-    "clip",
     "conv",
     "export",
     "get_num_threads",
     "linear",
     "matmul",
     "max_pool",
-    "maximum",
-    "minimum",
     "precision",
-    "relu",
     "reorder",
     "set_num_threads",
     "target",
-    "where",
 ]
+__all__ += attending.__all__
+__all__ += elementwise.__all__
+__all__ += normalization.__all__
+__all__ += recurrent.__all__
+__all__ += resampling.__all__

@@ -17,6 +17,8 @@ from lanewise.core.dtypes import ARITHMETIC, CONVERTIBLE, promote, require
 from lanewise.core.expression import Expression, apply
 from lanewise.primitives.reorder import Reorder
 
+__all__ = ["clip", "maximum", "minimum", "relu", "where"]
+
 _COPY = Reorder()
 
 

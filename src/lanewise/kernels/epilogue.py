@@ -2,40 +2,16 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View
 from lanewise.codegen.memory import Pointer
-from lanewise.codegen.types import BOOL, I32
-from lanewise.codegen.values import Index, Value, maximum, minimum, select
+from lanewise.codegen.values import Index, Value
 from lanewise.core.program import Program
+from lanewise.kernels.operations import evaluate
 
 MAX_UNROLLED_PROGRAM = 12
 """A longer program is traced once, in a loop, and not for each vector of a tile."""
-
-_ON_NUMBERS: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "negative": operator.neg,
-    "absolute": abs,
-    "maximum": maximum,
-    "minimum": minimum,
-    "relu": lambda x: maximum(x, 0),
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "equal": operator.eq,
-    "not_equal": operator.ne,
-}
-_ON_TRUTHS: dict[str, Callable[..., Value]] = {
-    "logical_and": operator.and_,
-    "logical_or": operator.or_,
-    "logical_xor": operator.xor,
-    "logical_not": operator.invert,
-}
 
 
 class Epilogue(NamedTuple):
@@ -88,28 +64,10 @@ class Site:
             elif operation == "number":
                 value = self._pointers[-1][arguments[0]].splat(self._k.lanes)
             else:
-                value = _evaluate(operation, [values[argument] for argument in arguments])
+                value = evaluate(operation, [values[argument] for argument in arguments])
             values.append(value)
         return values[-1].to(self.destination.loaded)
 
     def write(self, result: Value | None, axis: int, count: Index | None = None) -> None:
         stride = self._epilogue.destination.strides[axis]
         self.destination.store(self.apply(result, axis, count), count, stride=stride)
-
-
-def _truth(value: Value) -> Value:
-    return value if value.type.element == BOOL else value != 0
-
-
-def _evaluate(operation: str, inputs: list[Value]) -> Value:
-    real = inputs[0].k.real
-    if operation == "where":
-        chosen: Value = select(_truth(inputs[0]), inputs[1].to(real), inputs[2].to(real))
-        return chosen
-    if operation == "add" and all(value.type.element == BOOL for value in inputs):
-        operation = "logical_or"  # as in NumPy and PyTorch
-    if operation == "add" and all(value.type.element == I32 for value in inputs):
-        return inputs[0].k.intrinsic("sadd.sat", *inputs)
-    if operation in _ON_TRUTHS:
-        return _ON_TRUTHS[operation](*map(_truth, inputs))
-    return _ON_NUMBERS[operation](*(value.to(real) for value in inputs))

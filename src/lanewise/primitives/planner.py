@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from lanewise.codegen.kernel import Kernel, Runtime, View, carve, scratch_bytes, separate, slots_of
 from lanewise.core.dtypes import FLOAT32, FLOAT64, DType
 from lanewise.core.layout import Order
-from lanewise.core.problems import Problem
 from lanewise.core.program import IDENTITY, Program
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
@@ -49,10 +48,16 @@ class Destination(NamedTuple):
         return Epilogue(self.program, view_of(self.tensor, lane_axis), tuple(map(operand_view, self.operands)), numbers)
 
 
+class Described(Protocol):
+    """A problem. `lanewise bench DRIVER STR` replays it."""
+
+    driver: ClassVar[str]
+
+
 class Outcome(NamedTuple):
     """What an operator makes of its arguments."""
 
-    problem: Problem
+    problem: Described
     shape: tuple[int, ...]
     order: Order
     dtype: DType

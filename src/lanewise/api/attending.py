@@ -1,0 +1,3 @@
+"""Fused attention."""
+
+__all__: list[str] = []

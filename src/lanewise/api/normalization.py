@@ -1,0 +1,3 @@
+"""Softmax, norms and reductions."""
+
+__all__: list[str] = []

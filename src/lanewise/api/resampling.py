@@ -1,0 +1,3 @@
+"""Transposed convolution, interpolation and channel moves."""
+
+__all__: list[str] = []
