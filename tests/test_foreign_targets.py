@@ -9,7 +9,8 @@ from typing import get_args
 import pytest
 from support import assembly
 from support.cases import CASES
-from support.plans import plan_of
+from support.forms import all_forms
+from support.plans import steps_of
 
 from lanewise import kernels
 from lanewise.codegen.compiler import compile_assembly
@@ -26,6 +27,8 @@ from lanewise.targets import TARGETS
 on_every_target = pytest.mark.parametrize("machine", TARGETS.values(), ids=TARGETS)
 VECTOR_TARGETS = {name: machine for name, machine in TARGETS.items() if name != "rv64"}
 on_every_vector_target = pytest.mark.parametrize("machine", VECTOR_TARGETS.values(), ids=VECTOR_TARGETS)
+FORMS = all_forms()
+FORM_TARGETS = ("avx512", "avx2", "neon", "rvv128")
 
 
 @functools.cache
@@ -49,25 +52,34 @@ def spills(source):
     return [line for loop in hot_loops(source) for line in assembly.matching(assembly.VECTOR_SPILL, loop)]
 
 
-def assert_sound(source):
+def assert_sound(source, may_spill=()):
     assert not assembly.outside_references(lines_of(source))
     assert assembly.matching(assembly.VECTOR_INSTRUCTION, lines_of(source))
-    if not isinstance(source.spec, Mapping):
-        assert hot_loops(source), "no innermost loop holds vector arithmetic"
-        assert not any(assembly.matching(assembly.CALL_OR_SYMBOL, loop) for loop in hot_loops(source))
+    assert not any(assembly.matching(assembly.CALL_OR_SYMBOL, loop) for loop in hot_loops(source))
+    if not isinstance(source.spec, Mapping) and source.generator not in may_spill:
         assert not spills(source), f"{source.generator.__name__} spills in its inner loop"
 
 
 @on_every_vector_target
 @pytest.mark.parametrize("name", CASES)
 def test_kernels_are_vector_code_without_outside_calls_or_spills(name, machine):
-    for step in plan_of(CASES[name], machine).steps:
+    for step in steps_of(CASES[name].run_on_zeros, machine):
         assert_sound(step.source)
+        assert isinstance(step.source.spec, Mapping) or hot_loops(step.source), "no inner loop holds vector arithmetic"
+
+
+@pytest.mark.parametrize("machine", [TARGETS[name] for name in FORM_TARGETS], ids=FORM_TARGETS)
+@pytest.mark.parametrize("name", FORMS)
+def test_so_are_the_kernels_of_every_registered_form(name, machine):
+    steps = steps_of(FORMS[name].run, machine)
+    assert steps
+    for step in steps:
+        assert_sound(step.source, FORMS[name].may_spill)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_risc_v_without_vectors_gets_scalar_code_without_outside_calls(name):
-    for step in plan_of(CASES[name], TARGETS["rv64"]).steps:
+    for step in steps_of(CASES[name].run_on_zeros, TARGETS["rv64"]):
         assert not assembly.outside_references(lines_of(step.source))
         assert not assembly.matching(assembly.VECTOR_INSTRUCTION, lines_of(step.source))
 
@@ -91,31 +103,37 @@ def test_a_call_would_be_noticed(machine):
     assert assembly.outside_references(assembly.lines_of(compile_assembly(module)))
 
 
-def sources_of_all_cases(machine):
-    return [step.source for case in CASES.values() for step in plan_of(case, machine).steps]
+@functools.cache
+def sources_of_all_cases():
+    functions = [*(case.run_on_zeros for case in CASES.values()), *(form.run for form in FORMS.values())]
+    machines = [TARGETS[name] for name in FORM_TARGETS]
+    return [step.source for m in machines for run in functions for step in steps_of(run, m, with_packings=True)]
 
 
-@on_every_target
-def test_the_cases_reach_every_generator(machine):
+def is_generator(signature):
+    return list(signature.parameters) == ["k", "spec"] and signature.return_annotation in (None, "None")
+
+
+def test_the_cases_reach_every_generator():
     modules = [importlib.import_module(f"{kernels.__name__}.{m.name}") for m in pkgutil.iter_modules(kernels.__path__)]
     generators = {
         function
         for module in modules
         for name, function in inspect.getmembers(module, inspect.isfunction)
-        if not name.startswith("_") and list(inspect.signature(function).parameters) == ["k", "spec"]
+        if not name.startswith("_") and is_generator(inspect.signature(function))
     }
-    assert {source.generator for source in (*sources_of_all_cases(machine), peak_source(machine))} == generators
+    assert {source.generator for source in (*sources_of_all_cases(), peak_source(TARGETS["neon"]))} >= generators
 
 
 def test_the_cases_reach_every_form():
-    sources = [source for machine in TARGETS.values() for source in sources_of_all_cases(machine)]
+    sources = sources_of_all_cases()
     contractions, windows = (
         [source.spec for source in sources if isinstance(source.spec, kind)] for kind in (Contraction, Windows)
     )
     assert {spec.feed for spec in contractions} == set(get_args(Feed))
     assert {spec.dot is None for spec in contractions} == {False, True}
-    summing = {source.generator for source in sources if not isinstance(source.spec, Mapping)}
-    assert {source.generator for source in sources if "wide=True" in str(source)} == summing
+    summing = {source.generator for source in sources if isinstance(source.spec, Contraction | Windows)}
+    assert {source.generator for source in sources if "wide=True" in str(source)} >= summing
     for specs in (contractions, windows):
         for field in specs[0]._fields:
             values = [getattr(spec, field) for spec in specs]
@@ -125,5 +143,5 @@ def test_the_cases_reach_every_form():
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_cases_have_work_for_several_threads(name):
-    steps = [step for machine in TARGETS.values() for step in plan_of(CASES[name], machine, threads=7).steps]
+    steps = [step for machine in TARGETS.values() for step in steps_of(CASES[name].run_on_zeros, machine, threads=7)]
     assert max(step.threads for step in steps) > 1

@@ -12,7 +12,7 @@ import pytest
 from support.arrays import LAYOUTS, arranged, small_integers
 from support.calls import assert_equal, call
 from support.cases import conv, linear
-from support.plans import plan_of
+from support.plans import plans_of
 from support.processes import run_python
 
 import lanewise as lw
@@ -200,7 +200,7 @@ def test_scratch_does_not_grow_with_the_batch(machine, layout, as_layer):
             linear(batch, 4096, 1000),
             call("max_pool", layout(batch, 64, 56, 56), kernel_size=3, stride=2),
         ]
-        plans = [plan_of(case._replace(as_layer=as_layer), machine) for case in cases]
+        plans = [plan for case in cases for plan in plans_of(case._replace(as_layer=as_layer).run_on_zeros, machine)]
         return np.array([(plan.scratch_bytes, plan.workspace_bytes) for plan in plans]).T
 
     (_, workspace), (scratch, huge_workspace) = memory(64), memory(2**16)

@@ -9,6 +9,7 @@ import numpy as np
 SIDES = ("start", "end")
 _POISON = 0xFF  # NaN in every float type
 _PROT_NONE = 0
+_MAP_NORESERVE = 0x4000  # arrays that are only planned for may be larger than the memory
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -53,21 +54,25 @@ LAYOUTS = (dense, channels_last)
 
 def _bytes_beside_a_guard(size, side):
     usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = mmap.mmap(-1, usable + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE)
+    pages = mmap.mmap(-1, usable + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE | _MAP_NORESERVE)
     start = np.frombuffer(pages, np.uint8).ctypes.data
     for guard in (start, start + mmap.PAGESIZE + usable):
         assert _mprotect(guard, mmap.PAGESIZE, _PROT_NONE) == 0
     return np.frombuffer(pages, np.uint8, size, mmap.PAGESIZE + (usable - size if side == "end" else 0))
 
 
-def guarded(form, values=None, side="end"):
-    """An array that touches an inaccessible page on one side. All that `values` does not set is NaN."""
+def zeros(form, side="end"):
+    """An array that touches an inaccessible page on one side."""
     reaches = [(size - 1) * stride for size, stride in zip(form.shape, form.strides, strict=True)]
     size = sum(map(abs, reaches)) + np.dtype(form.dtype).itemsize if all(form.shape) else 0
-    memory = _bytes_beside_a_guard(size, side)
-    memory.fill(_POISON)
     first = -sum(min(reach, 0) for reach in reaches) if size else 0
-    array = np.ndarray(form.shape, form.dtype, memory, first, form.strides)
+    return np.ndarray(form.shape, form.dtype, _bytes_beside_a_guard(size, side), first, form.strides)
+
+
+def guarded(form, values=None, side="end"):
+    """As `zeros`, but all that `values` does not set is NaN."""
+    array = zeros(form, side)
+    array.base.fill(_POISON)
     if values is not None:
         array[...] = values
     return array

@@ -7,7 +7,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise import reference
-from support.arrays import SIDES, Form, assert_gaps_untouched, bits, guarded, normal, positive, small_integers
+from support.arrays import SIDES, Form, assert_gaps_untouched, bits, guarded, normal, positive, small_integers, zeros
 
 LAYERS = {"conv": lw.Conv, "linear": lw.Linear, "max_pool": lw.MaxPool, "avg_pool": lw.AvgPool}
 _ERROR_BOUND = 1e-5
@@ -52,6 +52,10 @@ class Call(NamedTuple):
             return getattr(lw, self.function)(x, *constants, **self.options, post=post, out=out)
         layer = LAYERS[self.function](*constants, **self.options, post=None if skip is None else residual)
         return layer(x, out=out) if skip is None else layer(x, skip, out=out)
+
+    def run_on_zeros(self):
+        *inputs, skip, out = (form and zeros(form) for form in (*self.inputs, self.skip, self.out))
+        return self.run(Arrays(inputs, skip, out))
 
     def expected(self, arrays):
         y = self._reference(arrays.inputs)

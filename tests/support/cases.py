@@ -101,6 +101,7 @@ _POOLS = {
     **_in_both_layouts("wide global mean", "adaptive_avg_pool", (3, 37, 33, 35), output_size=1),
     **_in_both_layouts("adaptive", "adaptive_avg_pool", (4, 37, 33, 39), output_size=(5, 7)),
     **_in_both_layouts("larger than the caches", "max_pool", (1, 17, 500, 500), kernel_size=3, stride=2),
+    "following cache lines": call("max_pool", channels_last(2, 64, 39, 41), kernel_size=3, stride=2),
     "staged input": call("max_pool", dense(2, 9, 39, 75, steps=(1, 1, 1, -1)), kernel_size=2, as_layer=True),
 }
 

@@ -1,42 +1,36 @@
-"""Plans a call for any target, without compiling or running it."""
+"""Plans calls for any target, without compiling or running them."""
 
+import contextvars
+import dataclasses
 from unittest import mock
 
-import numpy as np
-
-import lanewise as lw
-from lanewise.api.preparation import Recipe, prepare
-from lanewise.api.settings import current
-from lanewise.core.expression import Trace, trace
-from lanewise.runtime.memory import ArrayForm
-from support.arrays import dense
-from support.calls import residual
+from lanewise.api import preparation, settings
+from lanewise.runtime import emulator
+from support.arrays import dense, zeros
 
 
-def _array_form(form):
-    return ArrayForm(np.dtype(form.dtype), form.shape, form.strides)
+def plans_of(function, target, threads=2, with_packings=False):
+    """The plan of each call that a function makes. The plans that pack a layer's constants are for this CPU."""
+    plans = []
+
+    def skip_packing(plan, *_, **__):
+        plans.extend([plan] * with_packings)
+        return lambda *_: None
+
+    def record():
+        emulator.runner.set(lambda _, plan, __: plans.append(plan))
+        function()
+
+    # Under a name that this CPU does not know, every call goes to the emulator's runner.
+    foreign = dataclasses.replace(target, name=f"planned {target.name}")
+    with (
+        settings._within(target=foreign, threads=threads),
+        mock.patch.object(preparation, "bind", skip_packing),
+        mock.patch.object(emulator, "aligned_zeros", lambda size: zeros(dense(size, dtype="u1"), "start")),
+    ):
+        contextvars.copy_context().run(record)
+    return plans
 
 
-def _operator(call):
-    with mock.patch("lanewise.api.functions.call_function", lambda operator, *_: operator):
-        return getattr(lw, call.function)(*call.inputs, **call.options)
-
-
-def plan_of(call, target, threads=2):
-    # The arrays are in a layer's order, which has the constants last.
-    program, _, numbers = trace(residual, 1) if call.skip else Trace()
-    (x, *weights), operands = call.inputs, [call.skip] if call.skip else []
-    forms = [x, *operands, *weights, *([dense(len(numbers))] if numbers else [])]
-    first_weight = 1 + len(operands)
-    recipe = Recipe(
-        _operator(call),
-        program,
-        arguments=(0, first_weight) if weights else (0,),
-        bias=first_weight + 1 if len(weights) > 1 else None,
-        operands=tuple(range(1, first_weight)),
-        numbers=len(forms) - 1 if numbers else None,
-    )
-    settings = current()._replace(target=target, threads=threads)
-    constants = len(forms) - first_weight if call.as_layer else 0
-    out = call.out and _array_form(call.out)
-    return prepare(recipe, settings, out, [*map(_array_form, forms)], constants).plan
+def steps_of(function, target, **details):
+    return [step for plan in plans_of(function, target, **details) for step in plan.steps]
