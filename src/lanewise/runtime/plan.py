@@ -12,7 +12,7 @@ from lanewise.codegen.kernel import Source
 WORKSPACE_SLOT = 0
 RESULT_SLOT = 1
 FIRST_INPUT_SLOT = 2
-MAX_SLOTS = 128
+MAX_SLOTS = 1024
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Step:
     cycles: float
     """A rough estimate, on one thread."""
     description: str
+    rounds: int = 1
+    """The tasks run so many times, each round after the whole of the last. Task numbers count on through rounds."""
 
 
 @dataclass(frozen=True)

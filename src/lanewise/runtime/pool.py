@@ -3,6 +3,9 @@
 The caller deals a step's tasks out in one run for each thread, opens the gate and starts on its own run.
 A thread that finishes takes tasks from the others' runs. When none is left the caller shuts the gate and
 waits only for the workers that are inside, so one that is asleep or descheduled holds nobody up.
+
+A step with several rounds keeps the gate open throughout. In each round a thread claims its own run, so that the
+same data stays in its cache, and then waits for the other runs. It takes over any that nobody has claimed.
 """
 
 from __future__ import annotations
@@ -13,13 +16,14 @@ from lanewise.codegen.function import Function, Module
 from lanewise.codegen.kernel import NO_KEY
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, I8, I32, I64, Type
-from lanewise.codegen.values import Index, Value, minimum
+from lanewise.codegen.values import Index, Value, minimum, select
 from lanewise.runtime.plan import WORKSPACE_SLOT, Plan
 from lanewise.runtime.records import Record
 
 MAX_THREADS = 1024
 SPIN_NANOSECONDS = 500_000
 _SPINS_PER_YIELD = 512
+_SPINS_BEFORE_TAKING_OVER = 64  # even a look at another thread's claim costs that thread a cache miss
 _CLOCK_MONOTONIC = 1
 
 # The gate is one word: the number of workers inside, a bit that says it is open, and the step's serial number.
@@ -32,19 +36,20 @@ class PlanRecord(Record, layout="steps scratch_bytes workspace_bytes"):
     """A StepRecord follows for each step."""
 
 
-class StepRecord(Record, layout="function parameters tasks threads"):
+class StepRecord(Record, layout="function parameters tasks threads rounds"):
     pass
 
 
 class PoolRecord(
     Record,
-    layout="gate function parameters arguments threads scratch_bytes float_mode is_closing:9 busy workers:15",
+    layout="gate function parameters tasks rounds arguments threads scratch_bytes float_mode is_closing:7 "
+    "busy workers:15",
 ):
     """A Seat follows for each thread. The first is the caller's."""
 
 
-class Seat(Record, layout="next stop:15 asleep pool number thread scratch:12 mutex:8 condition:8"):
-    """Words that different threads write lie in different cache lines."""
+class Seat(Record, layout="next stop claimed:14 finished:16 asleep pool number thread scratch:12 mutex:8 condition:8"):
+    """Words that different threads write lie in different cache lines. `claimed` and `finished` count rounds."""
 
 
 def pool_bytes(threads: int = MAX_THREADS) -> int:
@@ -58,6 +63,7 @@ def define_pool(module: Module) -> None:
     replaced when it is too small, and the caller's to free.
     """
     _define_scratch(module.function("grow_scratch", [ADDRESS, I64], ADDRESS))
+    _define_rounds(module.function("work_in_rounds", [ADDRESS, I64, ADDRESS]))
     _define_work(module.function("work", [ADDRESS, I64, ADDRESS]))
     _define_worker(module.function("worker", [ADDRESS], ADDRESS))
     _define_share(module.function("share_step", [ADDRESS, ADDRESS, ADDRESS, ADDRESS, I64]))
@@ -95,7 +101,9 @@ def plan_words(plan: Plan, functions: Sequence[int], place: Callable[[Sequence[i
     )
     for step, function in zip(plan.steps, functions, strict=True):
         parameters = place(step.parameters)
-        words += StepRecord.pack(function=function, parameters=parameters, tasks=step.tasks, threads=step.threads)
+        words += StepRecord.pack(
+            function=function, parameters=parameters, tasks=step.tasks, threads=step.threads, rounds=step.rounds
+        )
     return words
 
 
@@ -146,6 +154,9 @@ def _define_work(k: Function) -> None:
     pool, number, scratch = PoolRecord(k.parameters[0]), k.parameters[1], k.parameters[2]
     threads, arguments = pool["threads"], pool["arguments"].to(ADDRESS)
     Pointer(scratch, I64)[0] = NO_KEY
+    with k.when(pool["rounds"] > 1):
+        k.call("work_in_rounds", None, *k.parameters)
+        k.leave()
     for distance in k.range(threads):
         seat = _seat(pool, (number + distance) % threads)
         for _ in k.repeat(lambda seat=seat: seat.field("next").atomic_load() < seat["stop"]):  # type: ignore[misc]
@@ -154,15 +165,46 @@ def _define_work(k: Function) -> None:
                 _run_task(k, pool, arguments, task, scratch)
 
 
-def _spin(k: Function, waiting: Callable[[], Value]) -> None:
-    """Waits for a few microseconds at most, and then offers the core to any thread that needs it."""
+def _define_rounds(k: Function) -> None:
+    pool, number, scratch = PoolRecord(k.parameters[0]), k.parameters[1], k.parameters[2]
+    threads, arguments, last_takeover = pool["threads"], pool["arguments"].to(ADDRESS), k.var(-2)
+
+    def see_through(seat: Seat, round: Index, patience: Index) -> None:
+        def unfinished() -> Value:
+            return seat.field("finished").atomic_load() <= round
+
+        _pause(k, unfinished, patience)
+        with k.when(unfinished()):
+            claimed = seat.field("claimed")
+            with k.when(claimed.atomic_load() == round), k.when(claimed.atomic("max", round + 1) == round):
+                for task in k.range(seat["next"], seat["stop"]):
+                    _run_task(k, pool, arguments, round * pool["tasks"] + task, scratch)
+                seat.field("finished").atomic("xchg", round + 1)
+                last_takeover.value = select(seat.address == _seat(pool, number).address, last_takeover.value, round)
+            for _ in k.repeat(unfinished):
+                _spin(k, unfinished)
+
+    for round in k.range(pool["rounds"]):
+        for place in k.range(number, number + threads):
+            is_due = (place == number) | (last_takeover.value + 1 >= round)  # who was away is likely still away
+            seat = _seat(pool, select(place < threads, place, place - threads))
+            see_through(seat, round, select(is_due, 0, _SPINS_BEFORE_TAKING_OVER))
+
+
+def _pause(k: Function, waiting: Callable[[], Value], most_spins: Index) -> Value:
+    """Gives the number of spins."""
     spins = k.var(0)
-    for _ in k.repeat(lambda: waiting() & (spins.value < _SPINS_PER_YIELD)):
+    for _ in k.repeat(lambda: waiting() & (spins.value < most_spins)):
         spins.value += 1
         if k.target.family.spin_hint:
             name, arguments = k.target.family.spin_hint
             k.call(name, None, *(k.constant(argument, I32) for argument in arguments))
-    with k.when(spins.value == _SPINS_PER_YIELD):
+    return spins.value
+
+
+def _spin(k: Function, waiting: Callable[[], Value]) -> None:
+    """Waits for a few microseconds at most, and then offers the core to any thread that needs it."""
+    with k.when(_pause(k, waiting, _SPINS_PER_YIELD) == _SPINS_PER_YIELD):
         k.call("sched_yield", I32)
 
 
@@ -231,7 +273,10 @@ def _define_share(k: Function) -> None:
     for number in k.range(threads):
         seat = _seat(pool, number)
         seat["next"], seat["stop"] = tasks * number // threads, tasks * (number + 1) // threads
-    pool["function"], pool["parameters"] = step["function"], step["parameters"]
+        with k.when(step["rounds"] > 1):
+            seat["claimed"] = seat["finished"] = 0
+    for name in ("function", "parameters", "tasks", "rounds"):
+        pool[name] = step[name]
     pool["arguments"], pool["threads"], pool["scratch_bytes"] = arguments, threads, scratch_bytes
     _save_float_mode(k, pool.field("float_mode"))  # or the bits would depend on which thread ran a task
     gate.atomic("add", _SERIAL + _OPEN)
@@ -264,7 +309,7 @@ def _define_run(k: Function) -> None:
         for is_alone in k.cases(alone.value != 0):
             if is_alone:
                 Pointer(scratch, I64)[0] = NO_KEY
-                for task in k.range(step["tasks"]):
+                for task in k.range(step["tasks"] * step["rounds"]):
                     _run_task(k, step, arguments, task, scratch)
             else:
                 k.call("share_step", None, pool.address, step.address, arguments, scratch, plan["scratch_bytes"])
