@@ -4,12 +4,16 @@ import argparse
 import re
 import subprocess
 import sys
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 import lanewise as lw
-from benchmarks import format_tags, layer_lists, overheads, side_by_side
-from benchmarks.contest import WrongResultError
+from benchmarks import conversions, format_tags, layer_lists, overheads, side_by_side
+from benchmarks.contest import QUICK, Pace, WrongResultError
 from benchmarks.disturbance import BusyMachineError
 from benchmarks.onednn.library import NotInstalledError
 from benchmarks.report import Report
@@ -17,8 +21,12 @@ from benchmarks.suites import SUITES, Suite
 from lanewise.cli.problem_strings import Options
 from lanewise.core.problems import PoolKind
 
+_Case = TypeVar("_Case", side_by_side.Case, conversions.Case)
+_PROBLEM_OPTIONS = ("mb", "alg", "stag", "dtag")
 _SUMMARIES = {
     **{name: suite.summary for name, suite in SUITES.items()},
+    "conversions": "f32 to and from bf16, f16, s8 and f8, against the faster of oneDNN and PyTorch",
+    "all-pairs": "conversions between every pair of types, out of cache, against a copy",
     "overheads": f"costs apart from arithmetic; --filter chooses among {', '.join(overheads.PARTS)}",
     "tags": "no timing: our buffer against oneDNN's, for each of its format tags",
     "resnet50": "the example's logits and time against PyTorch's",
@@ -57,35 +65,55 @@ def _run_each_in_its_own_process(names: list[str]) -> int:
 
 
 def _run(arguments: argparse.Namespace, report: Report) -> None:
+    pace = QUICK if arguments.quick else Pace()
+    pace = pace._replace(rounds=0 if arguments.untimed else arguments.rounds or pace.rounds)
+    if arguments.untimed and report.suite in ("resnet50", "overheads"):
+        sys.exit(f"{report.suite}: --untimed does not apply")
     if report.suite == "resnet50":
         from benchmarks import resnet50  # takes seconds to import
 
-        resnet50.run(report, arguments.rounds)
+        resnet50.run(report, pace)
     elif report.suite == "tags":
         format_tags.run(report, arguments.filter)
     elif report.suite == "overheads":
         report.heading("PyTorch")
         for name, part in overheads.PARTS.items():
             if arguments.filter.search(name):
-                part(report, arguments.rounds)
+                part(report, pace)
+    elif report.suite == "conversions":
+        conversions.run_against_peers(_sample(conversions.main_cases(arguments.held_out), arguments), report, pace)
+    elif report.suite == "all-pairs":
+        conversions.run_against_copy(_sample(conversions.every_pair(arguments.held_out), arguments), report, pace)
     else:
         suite = SUITES[report.suite]
+        if arguments.dtype:
+            suite = replace(suite, types=((arguments.dtype, arguments.group_size),))
         try:
-            layers = _chosen_layers(suite, arguments)
+            cases = _sample(side_by_side.cases_of(suite, _chosen_layers(suite, arguments)), arguments)
         except (OSError, ValueError) as error:
             sys.exit(str(error))
-        cases = [case for case in side_by_side.cases_of(suite, layers) if arguments.filter.search(case.label)]
-        if not cases:
-            sys.exit(f"{report.suite}: no layer matches")
-        side_by_side.run(suite, cases, report, arguments.rounds, arguments.unaligned)
+        side_by_side.run(suite, cases, report, pace, arguments.unaligned)
+
+
+def _sample(cases: Iterable[_Case], arguments: argparse.Namespace) -> list[_Case]:
+    """Every Nth of each family, so that no N skips one."""
+    seen, chosen = Counter(), []
+    for case in cases:
+        if arguments.filter.search(case.label):
+            if seen[case.family] % arguments.every == 0:
+                chosen.append(case)
+            seen[case.family] += 1
+    if not chosen:
+        sys.exit("no case matches")
+    return chosen
 
 
 def _chosen_layers(suite: Suite, arguments: argparse.Namespace) -> list[layer_lists.Layer]:
-    options = Options(**{name: getattr(arguments, name) for name in Options._fields})
+    options = Options(**{name: getattr(arguments, name) for name in _PROBLEM_OPTIONS})
     given = [layer_lists.from_text(suite.drivers, text, options) for text in arguments.problems]
     if arguments.batch:
         return given + layer_lists.from_file(suite.drivers, arguments.batch, options)
-    listed = layer_lists.listed(suite.drivers, arguments.held_out)
+    listed = (suite.layers or partial(layer_lists.listed, suite.drivers))(arguments.held_out)
     return given or [layer for layer in listed if suite.selects(layer.problem)]
 
 
@@ -119,7 +147,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--held-out", action="store_true", help="use the networks and random shapes kept out of tuning")
     add("--filter", type=_pattern, default="", metavar="TEXT", help="keep labels that match (a regex)")
     add("--threads", type=_positive, help="for both sides (default: lanewise's)")
-    add("--rounds", type=_positive, default=4, help="turns for each contestant (default: %(default)s)")
+    add("--every", type=_positive, default=1, metavar="N", help="keep every Nth case of each family")
+    add("--quick", action="store_true", help="take fewer and shorter turns")
+    add("--rounds", type=_positive, help=f"turns for each contestant (default: {Pace().rounds})")
+    add("--untimed", action="store_true", help="only check results, which also fills the kernel cache")
+    add("--dtype", metavar="TYPES", help="replace the suite's types, as `lanewise bench` spells them")
+    add("--group-size", type=_positive, metavar="N", help="with --dtype, the weights that share a scale")
     add("--unaligned", action="store_true", help="put our arrays 16 bytes off a cache line, as NumPy does")
     add("--json", action="store_true", help="print one JSON object a line")
 
@@ -128,5 +161,5 @@ def _parser() -> argparse.ArgumentParser:
     add("--alg", choices=get_args(PoolKind), help="the kind of pooling (default: %(default)s)")
     add("--stag", help="a reorder's source layout (default: %(default)s)")
     add("--dtag", help="a reorder's destination layout (default: %(default)s)")
-    parser.set_defaults(**Options()._asdict())
+    parser.set_defaults(**{name: getattr(Options(), name) for name in _PROBLEM_OPTIONS})
     return parser

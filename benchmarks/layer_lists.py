@@ -16,6 +16,7 @@ _Result = TypeVar("_Result")
 class Layer(NamedTuple):
     problem: Problem
     text: str  # replays it from the command line
+    repeats: int = 1
 
 
 def listed(drivers: Sequence[str], held_out: bool) -> Iterator[Layer]:
@@ -32,11 +33,14 @@ def from_text(drivers: Sequence[str], text: str, options: Options) -> Layer:
 
 def from_file(drivers: Sequence[str], path: Path, options: Options) -> list[Layer]:
     entries = _with_first_that_fits(drivers, lambda driver: read_batch(driver, path, options))
-    return [Layer(entry.problem, f"{entry.problem}_n{entry.name}".removesuffix("_n")) for entry in entries]
+    return [
+        Layer(entry.problem, f"{entry.problem}_n{entry.name}".removesuffix("_n"), entry.repeats) for entry in entries
+    ]
 
 
 def _layer(driver: str, text: str, options: Options) -> Layer:
-    return Layer(parse(driver, text, options).problem, text)
+    entry = parse(driver, text, options)
+    return Layer(entry.problem, text, entry.repeats)
 
 
 def _with_first_that_fits(drivers: Sequence[str], read: Callable[[str], _Result]) -> _Result:

@@ -24,5 +24,9 @@ def share_of_limit(workload: Workload, seconds: float) -> tuple[float, str]:
     flops = 2 * getattr(workload.problem, "multiply_adds", 0)
     moved = sum(tensor.nbytes for tensor in (*workload.recipe.operands, workload.recipe.output))
     if flops >= _LEAST_FLOPS_A_BYTE * moved:
-        return flops / seconds / 1e9 / _peak_gflops(), "peak"
-    return moved / seconds / 1e9 / _copy_bandwidth(moved // 2), "copy"
+        return flops / seconds / 1e9 / _peak_gflops(), "peak" if workload.types.source.bits == 32 else "f32 peak"
+    return share_of_copy(moved, seconds)
+
+
+def share_of_copy(moved: int, seconds: float) -> tuple[float, str]:
+    return moved / seconds / 1e9 / _copy_bandwidth(moved // 128 * 64), "copy"

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 import lanewise as lw
-from benchmarks.contest import Contestant, check, race
+from benchmarks.contest import Contestant, Pace, check, race
 from benchmarks.report import Report, microseconds
 from lanewise.cli.problem_strings import Options, parse
 from lanewise.cli.workloads import LAYOUTS, Workload
@@ -46,7 +46,7 @@ _SCRATCH_BATCHES = (1, 8, 64)
 _TIME_IMPORT = "import numpy, time; t = time.perf_counter(); import lanewise; print(time.perf_counter() - t)"
 
 
-def tiny_calls(report: Report, rounds: int) -> None:
+def tiny_calls(report: Report, pace: Pace) -> None:
     from benchmarks.pytorch import PyTorch  # takes seconds to import
 
     peer = PyTorch(lw.get_num_threads())
@@ -57,7 +57,7 @@ def tiny_calls(report: Report, rounds: int) -> None:
             contestants = [*ours, peer.module(workload), *peer.contestants(workload)]
             for contestant in contestants:
                 check(contestant, workload.expected(), workload.recipe.bound)
-            *our_seconds, module, functional = race(contestants, rounds)
+            *our_seconds, module, functional = race(contestants, pace)
             for (name, *_), seconds in zip(ours, our_seconds, strict=True):
                 report.line(
                     "call",
@@ -72,7 +72,7 @@ def tiny_calls(report: Report, rounds: int) -> None:
                 )
 
 
-def compile_and_load(report: Report, rounds: int) -> None:
+def compile_and_load(report: Report, pace: Pace) -> None:
     def show(name: str, compiling: float, loading: float) -> None:
         report.line(
             "first call",
@@ -84,18 +84,18 @@ def compile_and_load(report: Report, rounds: int) -> None:
 
     openings = []
     for name, layer in _NEW_LAYERS.items():
-        opening, own = np.min([_first_calls(*layer) for _ in range(rounds)], axis=0).T
+        opening, own = np.min([_first_calls(*layer) for _ in range(pace.rounds)], axis=0).T
         openings.append(opening)
         show(name, *own)
     show("a process's first", *np.median(openings, axis=0))
 
 
-def import_time(report: Report, rounds: int) -> None:
-    seconds = min(float(_python("-c", _TIME_IMPORT)) for _ in range(rounds))
+def import_time(report: Report, pace: Pace) -> None:
+    seconds = min(float(_python("-c", _TIME_IMPORT)) for _ in range(pace.rounds))
     report.line("import", f"import lanewise adds {seconds * 1e3:.0f} ms to NumPy's", seconds=seconds)
 
 
-def scratch_sizes(report: Report, rounds: int) -> None:
+def scratch_sizes(report: Report, pace: Pace) -> None:
     for driver, text in _SCRATCH_PROBLEMS:
         for layout in LAYOUTS[:1] if driver == "ip" else LAYOUTS:
             sizes = {batch: _scratch_bytes(driver, text, layout, batch) for batch in _SCRATCH_BATCHES}
@@ -104,7 +104,7 @@ def scratch_sizes(report: Report, rounds: int) -> None:
             report.line("scratch", f"{label:36} scratch bytes a thread{columns}", problem=label, bytes=sizes)
 
 
-PARTS: dict[str, Callable[[Report, int], None]] = {
+PARTS: dict[str, Callable[[Report, Pace], None]] = {
     "calls": tiny_calls,
     "compile": compile_and_load,
     "import": import_time,

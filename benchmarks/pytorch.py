@@ -1,5 +1,7 @@
 """PyTorch in eager mode as a peer."""
 
+import functools
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -23,7 +25,7 @@ class PyTorch(Peer):
     def __init__(self, threads: int) -> None:
         torch.set_num_threads(threads)
 
-    def conv(self, workload: Workload, relu: bool) -> list[Contestant]:
+    def conv(self, workload: Workload) -> list[Contestant]:
         x, weight, bias = _tensors(workload)
         axes, groups = workload.problem.axes, workload.problem.groups
         if not all(0 <= axis.before - axis.after < axis.stride for axis in axes):
@@ -36,13 +38,13 @@ class PyTorch(Peer):
             contestants.append(_contestant("channels-last weights", conv, x, weight, bias, *window, groups))
         return contestants
 
-    def ip(self, workload: Workload, relu: bool) -> list[Contestant]:
+    def ip(self, workload: Workload) -> list[Contestant]:
         return [_contestant("functional", functional.linear, *_tensors(workload))]
 
-    def matmul(self, workload: Workload, relu: bool) -> list[Contestant]:
+    def matmul(self, workload: Workload) -> list[Contestant]:
         return [_contestant("functional", torch.matmul, *_tensors(workload))]
 
-    def pool(self, workload: Workload, relu: bool) -> list[Contestant]:
+    def pool(self, workload: Workload) -> list[Contestant]:
         axes, kind = workload.problem.axes, workload.problem.kind
         *window, dilation = _window(axes)
         ceil_mode = any(axis.after > axis.before for axis in axes)
@@ -54,6 +56,15 @@ class PyTorch(Peer):
             options = [*window, ceil_mode, kind == "avg_p"]
         pool = getattr(functional, f"{workload.recipe.function}{len(axes)}d")
         return [_contestant("functional", pool, *_tensors(workload), *options)]
+
+    def conversion(self, x: np.ndarray, y: np.ndarray) -> Contestant:
+        if y.dtype != np.int8:
+            return Contestant.filling("PyTorch copy_", functools.partial(_sharing(y).copy_, _sharing(x)), y)
+        # A plain copy would cut toward zero and wrap round. One into a quantised tensor rounds and saturates.
+        with warnings.catch_warnings(action="ignore"):
+            out = torch.quantize_per_tensor(torch.zeros(y.shape), 1.0, 0, torch.qint8)
+        call = functools.partial(out.copy_, _sharing(x))
+        return Contestant("PyTorch quantised copy_", call, lambda: call().int_repr().numpy())
 
     def module(self, workload: Workload) -> Contestant:
         """A linear, 2-D convolution or 2-D max pooling problem as a `torch.nn.Module`."""
@@ -69,9 +80,14 @@ class PyTorch(Peer):
         return _contestant("module", module, x)
 
 
+def _sharing(array: np.ndarray) -> torch.Tensor:
+    """PyTorch has the types of ml_dtypes under the same names, but takes no array of them."""
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
 def _tensors(workload: Workload) -> list[torch.Tensor]:
     """Copies with the same strides, in PyTorch's own aligned memory."""
-    return [torch.from_numpy(array).clone() for array in workload.arrays]
+    return [_sharing(array).clone() for array in workload.arrays]
 
 
 def _window(axes: tuple[Axis, ...]) -> list[tuple[int, ...]]:

@@ -7,7 +7,7 @@ import transformers
 from PIL import Image
 
 import lanewise as lw
-from benchmarks.contest import Contestant, check, race
+from benchmarks.contest import Contestant, Pace, check, race
 from benchmarks.pytorch import PyTorch
 from benchmarks.report import Report
 from examples.classify import ResNet, download_model, preprocess
@@ -15,7 +15,7 @@ from examples.classify import ResNet, download_model, preprocess
 _LOGIT_ERROR_BOUND = 1e-4
 
 
-def run(report: Report, rounds: int) -> None:
+def run(report: Report, pace: Pace) -> None:
     transformers.logging.disable_progress_bar()
     peer, folder = PyTorch(lw.get_num_threads()), download_model()
     photo = Image.fromarray(skimage.data.chelsea())
@@ -32,7 +32,7 @@ def run(report: Report, rounds: int) -> None:
     theirs = Contestant.returning_result(peer.name, lambda: peer_model(pixel_values=pixels).logits.numpy())
     with peer.scope():
         error = check(ours, theirs.result(), _LOGIT_ERROR_BOUND)
-        seconds, peer_seconds = race([ours, theirs], rounds)
+        seconds, peer_seconds = race([ours, theirs], pace)
     label = model.labels[np.argmax(ours.result())]
     report.line(
         "model",

@@ -14,8 +14,9 @@ import lanewise as lw
 from benchmarks import modelled_cycles
 from lanewise.api.counting import count_instructions
 from lanewise.cli import resnet50
+from lanewise.cli.data import relative_error
 from lanewise.cli.problem_strings import parse
-from lanewise.cli.workloads import LAYOUTS, Workload, relative_error
+from lanewise.cli.workloads import LAYOUTS, Workload
 from lanewise.core.problems import ConvProblem, Problem
 from lanewise.runtime.toolchain import MissingToolError
 from lanewise.targets import TARGETS, is_emulated

@@ -1,9 +1,11 @@
 """The layer-by-layer suites: which problems, in which layouts, against which peer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from benchmarks.layer_lists import Layer, from_text
+from lanewise.cli.problem_strings import Options
 from lanewise.cli.workloads import LAYOUTS
 from lanewise.core.layout import parse_layout
 from lanewise.core.problems import Problem
@@ -15,9 +17,17 @@ class Suite:
     drivers: tuple[str, ...]
     layouts: tuple[str, ...] = LAYOUTS
     selects: Callable[[Problem], bool] = lambda problem: True
-    # "best" lets oneDNN choose every layout; "plain" holds it to our activations' layout.
-    peer: Literal["best", "plain", "pytorch"] = "plain"
+    # "best" lets oneDNN choose every layout beside our channels-last; "plain" holds it to our activations' layout.
+    # "f32" is lanewise itself, in float32.
+    peer: Literal["best", "plain", "pytorch", "f32"] = "plain"
     target: str | None = None
+    types: tuple[tuple[str, int | None], ...] = (("f32", None),)  # each as --dtype and --group-size take it
+    layers: Callable[[bool], Iterable[Layer]] | None = None  # given --held-out, in place of the general lists
+
+
+def _decoding_layers(held_out: bool) -> Iterable[Layer]:
+    texts = ("mb1ic3072oc8192", "mb1ic5632oc2048") if held_out else ("mb1ic4096oc4096",)
+    return (from_text(("ip",), text, Options()) for text in texts)
 
 
 def _is_dense(problem: Problem) -> bool:
@@ -76,4 +86,25 @@ SUITES = {
         "the one-call functions against PyTorch eager", ("conv", "ip", "matmul", "pool"), peer="pytorch"
     ),
     "avx2": replace(_DENSE, summary="the dense suite with both sides held to AVX2", target="avx2"),
+    "bf16": replace(_DENSE, summary="the dense suite in bf16, in and out", types=(("bf16", None),)),
+    "int8": replace(
+        _DENSE,
+        summary="the dense suite with quantised input, weights and output",
+        types=(("u8:s8:u8", None), ("s8:s8:u8", None)),
+    ),
+    "4-bit": Suite(
+        "one row times 4-bit weights in groups, against our own f32",
+        ("ip",),
+        peer="f32",
+        types=(("f32:s4:f32", 128), ("f32:s4:f32", 32)),
+        layers=_decoding_layers,
+    ),
+    "16-bit-avx2": replace(
+        _DENSE,
+        summary="bf16 and f16 products held to AVX2, against our own f32 there",
+        drivers=("conv", "ip", "matmul"),
+        peer="f32",
+        target="avx2",
+        types=(("bf16", None), ("f16", None)),
+    ),
 }

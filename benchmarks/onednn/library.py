@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 _DEFAULT_FOLDER = Path(__file__).parents[2] / ".peers" / "onednn"
+_UNIMPLEMENTED = 3
 _CPU_ISA_CODES = {"avx2": 0x7}
 
 
@@ -27,10 +28,15 @@ def load() -> ctypes.CDLL:
     return library
 
 
+class RefusedError(RuntimeError):
+    """oneDNN has no implementation of what was asked."""
+
+
 def call(function: str, *arguments: object) -> None:
     status = getattr(load(), f"dnnl_{function}")(*arguments)
     if status:
-        raise RuntimeError(f"dnnl_{function} returned {load().dnnl_status2str(status).decode()}")
+        error = RefusedError if status == _UNIMPLEMENTED else RuntimeError
+        raise error(f"dnnl_{function} returned {load().dnnl_status2str(status).decode()}")
 
 
 def create(function: str, *arguments: object) -> ctypes.c_void_p:

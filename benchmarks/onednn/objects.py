@@ -1,4 +1,4 @@
-"""oneDNN's memories and primitives, for float32 on the CPU. The numbers are from dnnl_types.h."""
+"""oneDNN's memories and primitives, on the CPU. The numbers are from dnnl_types.h."""
 
 import ctypes
 import functools
@@ -11,14 +11,18 @@ import numpy as np
 import lanewise as lw
 from benchmarks.contest import UnsupportedError
 from benchmarks.onednn.library import call, create, load
-from lanewise.cli.workloads import Stored, Tensor, memory_of
+from lanewise.api.arrays import dtype_of
+from lanewise.cli.data import Stored, Tensor, memory_of
+from lanewise.core.dtypes import FLOAT32, DType
+from lanewise.core.problems import TYPE_NAMES
 
 Handle = ctypes.c_void_p
 
 SOURCE, DESTINATION, WEIGHTS, BIAS, _SCRATCHPAD = 1, 17, 33, 41, 80
 _CPU = _IN_ORDER = _ANY_FORMAT = _USER_SCRATCHPAD = 1
 _FIRST_TAG = 2
-_FLOAT32 = 3
+SCALES = 4096  # added to the role of the argument that they scale
+_TYPE_CODES = {"f16": 1, "bf16": 2, "f32": 3, "s32": 4, "s8": 5, "u8": 6, "f8_e5m2": 9, "f8_e4m3": 10}
 _RELU = 0x20
 _QUERY_IMPLEMENTATION, _QUERY_ARGUMENT = 8, 255
 _MAX_RANK = 12
@@ -38,9 +42,15 @@ def dims(values: Iterable[int]) -> ctypes.Array:
     return (ctypes.c_int64 * _MAX_RANK)(*values)
 
 
-def any_layout(shape: Sequence[int]) -> Handle:
+def _type_code(dtype: DType) -> int:
+    if TYPE_NAMES[dtype] not in _TYPE_CODES:
+        raise UnsupportedError(f"oneDNN takes no array of {dtype.name}")
+    return _TYPE_CODES[TYPE_NAMES[dtype]]
+
+
+def any_layout(shape: Sequence[int], dtype: DType = FLOAT32) -> Handle:
     """Leaves the layout to the primitive."""
-    return create("memory_desc_create_with_tag", len(shape), dims(shape), _FLOAT32, _ANY_FORMAT)
+    return create("memory_desc_create_with_tag", len(shape), dims(shape), _type_code(dtype), _ANY_FORMAT)
 
 
 @functools.cache
@@ -51,22 +61,26 @@ def tag_codes() -> dict[str, int]:
     return {tag: code for code, tag in enumerate(tags, _FIRST_TAG)}
 
 
-def tagged_layout(shape: Sequence[int], tag: str) -> Handle:
+def tagged_layout(shape: Sequence[int], tag: str, dtype: DType = FLOAT32) -> Handle:
     if tag not in tag_codes():
         raise UnsupportedError(f"oneDNN has no tag {tag}")
-    return create("memory_desc_create_with_tag", len(shape), dims(shape), _FLOAT32, tag_codes()[tag])
+    return create("memory_desc_create_with_tag", len(shape), dims(shape), _type_code(dtype), tag_codes()[tag])
 
 
 def layout_of(array: Stored) -> Handle:
+    dtype = dtype_of(memory_of(array).dtype)
     if isinstance(array, lw.Blocked):
-        return tagged_layout(array.shape, array.layout)
+        return tagged_layout(array.shape, array.layout, dtype)
     strides = dims(stride // array.itemsize for stride in array.strides)
-    return create("memory_desc_create_with_strides", array.ndim, dims(array.shape), _FLOAT32, strides)
+    return create("memory_desc_create_with_strides", array.ndim, dims(array.shape), _type_code(dtype), strides)
 
 
-def attributes(relu: bool = False) -> Handle:
+def attributes(relu: bool = False, scale_masks: Iterable[tuple[int, int]] = ()) -> Handle:
+    """Each scaled argument's role comes with a bit for each axis along which its scales vary."""
     handle = create("primitive_attr_create")
     call("primitive_attr_set_scratchpad_mode", handle, _USER_SCRATCHPAD)  # so that no call allocates
+    for role, mask in scale_masks:
+        call("primitive_attr_set_scales_mask", handle, role, mask)
     if relu:
         post_ops = create("post_ops_create")
         call("post_ops_append_eltwise", post_ops, _RELU, ctypes.c_float(0), ctypes.c_float(0))

@@ -9,6 +9,7 @@ from benchmarks.onednn import library
 from benchmarks.onednn.objects import (
     BIAS,
     DESTINATION,
+    SCALES,
     SOURCE,
     WEIGHTS,
     Handle,
@@ -22,6 +23,7 @@ from benchmarks.onednn.objects import (
     layout_of,
     reorder_descriptor,
 )
+from lanewise.api.arrays import dtype_of
 from lanewise.cli.workloads import Workload
 from lanewise.core.window import Axis
 
@@ -31,46 +33,70 @@ _POOL_ALGORITHMS = {"max": 0x1FF, "avg_p": 0x2FF, "avg_np": 0x3FF}
 
 
 class OneDNN(Peer):
-    """With `free_layouts` it also chooses a convolution's activation layouts. Reorders are not timed."""
+    """With `free_layouts` it chooses every layout of a channels-last convolution. Reorders are not timed."""
 
     def __init__(self, threads: int, target: str | None, free_layouts: bool) -> None:
         self.name = library.start(threads, target)
         self.free_layouts = free_layouts
 
-    def conv(self, workload: Workload, relu: bool) -> list[Contestant]:
+    def conv(self, workload: Workload) -> list[Contestant]:
         (x, weight, bias), y, problem = workload.arrays, workload.new_output(), workload.problem
         if problem.groups > 1:
             weight = weight.reshape(problem.groups, -1, *weight.shape[1:])
-        source, destination = (any_layout(a.shape) if self.free_layouts else layout_of(a) for a in (x, y))
-        layouts = source, any_layout(weight.shape), layout_of(bias), destination
+        activations = _any_layout if self.free_layouts and workload.layout == "nhwc" else layout_of
+        layouts = activations(x), _any_layout(weight), layout_of(bias), activations(y)
         strides, _, *dilation_and_padding = _window(problem.axes)
-        arguments = _CONVOLUTION_AUTO, *layouts, strides, *dilation_and_padding, attributes(relu)
-        return [_contestant(_inference("convolution", *arguments), y, x, weight, bias)]
+        attribute = _product_attributes(workload, channel_mask=0b11 if problem.groups > 1 else 0b1)
+        arguments = _CONVOLUTION_AUTO, *layouts, strides, *dilation_and_padding, attribute
+        return [_contestant(_inference("convolution", *arguments), y, x, weight, bias, scales=_scales(workload))]
 
-    def ip(self, workload: Workload, relu: bool) -> list[Contestant]:
+    def ip(self, workload: Workload) -> list[Contestant]:
         """Either of two primitives computes a linear layer, and each wins on some shapes."""
         (x, weight, bias), y = workload.arrays, workload.new_output()
 
-        def arguments(weight: np.ndarray, bias: np.ndarray) -> tuple[Handle, ...]:
-            return layout_of(x), any_layout(weight.shape), layout_of(bias), layout_of(y), attributes(relu)
+        def arguments(weight: np.ndarray, bias: np.ndarray, channel_mask: int) -> tuple[Handle, ...]:
+            attribute = _product_attributes(workload, channel_mask)
+            return layout_of(x), _any_layout(weight), layout_of(bias), layout_of(y), attribute
 
-        inner_product = _inference("inner_product", *arguments(weight, bias))
-        matmul = library.create("matmul_primitive_desc_create", engine(), *arguments(weight.T, bias[None]))
+        inner_product = _inference("inner_product", *arguments(weight, bias, 0b1))
+        matmul = library.create("matmul_primitive_desc_create", engine(), *arguments(weight.T, bias[None], 0b10))
         return [
-            _contestant(inner_product, y, x, weight, bias),
-            _contestant(matmul, y, x, weight.T, bias[None]),
+            _contestant(inner_product, y, x, weight, bias, scales=_scales(workload)),
+            _contestant(matmul, y, x, weight.T, bias[None], scales=_scales(workload)),
         ]
 
-    def pool(self, workload: Workload, relu: bool) -> list[Contestant]:
+    def pool(self, workload: Workload) -> list[Contestant]:
         (x,), y, problem = workload.arrays, workload.new_output(), workload.problem
         if problem.kind not in _POOL_ALGORITHMS:
             raise UnsupportedError(f"oneDNN has no {problem.kind} pooling")
         arguments = _POOL_ALGORITHMS[problem.kind], layout_of(x), layout_of(y), *_window(problem.axes)
-        return [_contestant(_inference("pooling", *arguments, attributes(relu)), y, x)]
+        return [_contestant(_inference("pooling", *arguments, attributes()), y, x)]
 
-    def reorder(self, workload: Workload, relu: bool) -> list[Contestant]:
+    def reorder(self, workload: Workload) -> list[Contestant]:
         (x,), y = workload.arrays, workload.new_output()
         return [_contestant(reorder_descriptor(layout_of(x), layout_of(y)), y, x)]
+
+    def conversion(self, x: np.ndarray, y: np.ndarray) -> Contestant:
+        memories = {SOURCE: Memory.over(x), DESTINATION: Memory.over(y)}
+        primitive = Primitive(reorder_descriptor(layout_of(x), layout_of(y)), memories)
+        return Contestant.filling(f"oneDNN {primitive.implementation}", primitive.run, y)
+
+
+def _any_layout(array: np.ndarray) -> Handle:
+    return any_layout(array.shape, dtype_of(array.dtype))
+
+
+def _scales(workload: Workload) -> dict[int, np.ndarray]:
+    if not (scales := workload.scales):
+        return {}
+    if workload.types.group_size:
+        raise UnsupportedError("this adapter has no scales for groups")
+    by_role = {SOURCE: scales.source, WEIGHTS: scales.weights, DESTINATION: scales.destination}
+    return {role: np.atleast_1d(values) for role, values in by_role.items() if values is not None}
+
+
+def _product_attributes(workload: Workload, channel_mask: int) -> Handle:
+    return attributes(workload.relu, [(role, channel_mask * (role == WEIGHTS)) for role in _scales(workload)])
 
 
 def _inference(kind: str, *arguments: object) -> Handle:
@@ -83,8 +109,11 @@ def _window(axes: Sequence[Axis]) -> list[object]:
     return [dims(column) for column in zip(*rows, strict=True)]
 
 
-def _contestant(descriptor: Handle, y: np.ndarray, *operands: np.ndarray) -> Contestant:
-    memories = {DESTINATION: allocate_argument(descriptor, DESTINATION)}
+def _contestant(
+    descriptor: Handle, y: np.ndarray, *operands: np.ndarray, scales: dict[int, np.ndarray] | None = None
+) -> Contestant:
+    memories = {SCALES + role: Memory.over(values) for role, values in (scales or {}).items()}
+    memories[DESTINATION] = allocate_argument(descriptor, DESTINATION)
     for role, operand in zip((SOURCE, WEIGHTS, BIAS), operands, strict=False):
         memories[role] = allocate_argument(descriptor, role)
         Memory.over(operand).copy_to(memories[role])

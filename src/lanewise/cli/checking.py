@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lanewise.cli.data import Array, Stored, relative_error
 from lanewise.cli.problem_strings import Entry
-from lanewise.cli.workloads import Array, Stored, Workload, recipe_for, relative_error
+from lanewise.cli.workloads import Workload, recipe_for
 from lanewise.core.problems import ReorderProblem
 
 

@@ -205,7 +205,7 @@ def _require_means(entries: Sequence[Entry], facts: Mapping[str, Any]) -> None:
     """Now, not an hour into a list."""
     emulation.require_tools(facts["target"])
     for entry in entries:
-        require_memory(entry.problem)
+        require_memory(entry.problem, entry.types)
 
 
 def _peak_gflops(facts: Mapping[str, Any]) -> float | None:

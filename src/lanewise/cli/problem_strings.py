@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from lanewise.core.layout import parse_layout
 from lanewise.core.problems import (
+    ALL_FLOAT32,
     ConvProblem,
     LinearProblem,
     MatmulProblem,
@@ -21,6 +22,8 @@ from lanewise.core.problems import (
     PoolProblem,
     Problem,
     ReorderProblem,
+    Types,
+    has_weights,
 )
 from lanewise.core.window import MAX_WINDOW_VALUE, Axis, integer, make_window
 
@@ -37,6 +40,7 @@ class Entry:
     problem: Problem
     name: str = ""
     repeats: int = 1  # how often the layer occurs in its network
+    types: Types = ALL_FLOAT32
 
 
 class Options(NamedTuple):
@@ -46,6 +50,8 @@ class Options(NamedTuple):
     alg: PoolKind = "max"
     stag: str = "abx"
     dtag: str = "axb"
+    dtype: str = "f32"
+    group_size: int | None = None
 
 
 _NO_OPTIONS = Options()
@@ -59,7 +65,8 @@ def parse(driver: str, text: str, options: Options = _NO_OPTIONS) -> Entry:
             raise ValueError("this is an option, not a problem; give options on the command line")
         unquoted, repeats = _split_repeats(text.strip().replace('"', ""))
         sizes, _, name = unquoted.partition("n")
-        return Entry(DRIVERS[driver].read(sizes.strip("_"), options), name, repeats)
+        problem = DRIVERS[driver].read(sizes.strip("_"), options)
+        return Entry(problem, name, repeats, Types.read(options.dtype, has_weights(problem), options.group_size))
     except ValueError as error:
         raise ValueError(f"{driver} problem {text!r}: {error}") from None
 

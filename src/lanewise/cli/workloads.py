@@ -5,56 +5,37 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import lanewise as lw
 from lanewise import reference
+from lanewise.api.arrays import numpy_dtype
+from lanewise.cli.data import Array, Stored, Tensor, converted
+from lanewise.cli.data import relative_error as relative_error
+from lanewise.cli.scales import Scales
+from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32
 from lanewise.core.layout import Layout, channel_order, parse_layout
 from lanewise.core.problems import (
+    ALL_FLOAT32,
     ConvProblem,
     LinearProblem,
     MatmulProblem,
     PoolProblem,
     Problem,
     ReorderProblem,
+    Types,
 )
 from lanewise.core.window import Axis
 
-Array = NDArray[Any]
-Stored = Array | lw.Blocked
-
 LAYOUTS = ("nchw", "nhwc")  # channels first and channels last, at any rank
 ERROR_BOUND = 1e-5
-_ALIGNMENT = 64
-_ITEM_BYTES = 4
-
-
-class Tensor(NamedTuple):
-    shape: tuple[int, ...]
-    layout: Layout | None = None  # row-major if not given
-
-    @property
-    def nbytes(self) -> int:
-        return (self.layout.buffer_size(self.shape) if self.layout else math.prod(self.shape)) * _ITEM_BYTES
-
-    def empty(self) -> Stored:
-        """Aligned to a cache line, so that timings do not depend on the allocator's luck."""
-        layout = self.layout or Layout(tuple(range(len(self.shape))))
-        raw = np.empty(self.nbytes + _ALIGNMENT, np.uint8)
-        start = -raw.ctypes.data % _ALIGNMENT
-        flat = raw[start : start + self.nbytes].view(np.float32)
-        if layout.blocks:
-            return lw.Blocked(flat, self.shape, layout.tag)
-        return flat.reshape([self.shape[axis] for axis in layout.order]).transpose(np.argsort(layout.order))
-
-
-def memory_of(stored: Stored) -> Array:
-    return stored.data if isinstance(stored, lw.Blocked) else stored
+_FLOAT64_BOUND = 1e-12
+_SPREAD_BEFORE_INTEGERS = 100  # enough for some to saturate
+_lw: Any = lw
 
 
 @dataclass(frozen=True)
@@ -67,76 +48,92 @@ class Recipe:
     output: Tensor
     options: dict[str, Any] = field(default_factory=dict)
     bound: float = ERROR_BOUND
+    channel_axis: int | None = None  # of a product's weights: the axis that the result keeps
 
 
 class Workload:
     """A problem with data. A seed gives the same values in either layout."""
 
-    def __init__(self, problem: Problem, layout: str = "nchw", seed: int = 0) -> None:
-        self.problem = problem
-        self.recipe = recipe_for(problem, layout)
-        require_memory(problem)
+    def __init__(
+        self, problem: Problem, layout: str = "nchw", seed: int = 0, types: Types = ALL_FLOAT32, relu: bool = False
+    ) -> None:
+        self.problem, self.layout, self.types, self.relu = problem, layout, types, relu
+        self.recipe = recipe = recipe_for(problem, layout, types)
+        require_memory(problem, types)
         generator = np.random.default_rng(seed)
-        self.arrays = tuple(_random_array(operand, generator) for operand in self.recipe.operands)
+        self.arrays: tuple[Any, ...] = tuple(operand.random(generator) for operand in recipe.operands)
+        self.scales = None
+        if recipe.channel_axis is not None and types.are_scaled:
+            depth = operations(problem) // max(math.prod(recipe.output.shape), 1)
+            self.scales = Scales(types, recipe.operands[1].shape, recipe.channel_axis, depth, generator)
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """The arrays, with their scales if they have any."""
+        return (*self.scales.quantized(*self.arrays[:2]), *self.arrays[2:]) if self.scales else self.arrays
+
+    @property
+    def options(self) -> dict[str, Any]:
+        options, dtype = dict(self.recipe.options), numpy_dtype(self.types.destination)
+        if self.scales and (scale := self.scales.destination):
+            quantize = partial(_lw.quantize, dtype=dtype, scale=scale, zero_point=0)
+            return options | {"post": lambda y: quantize(lw.relu(y) if self.relu else y)}
+        if len({self.types.source, self.types.weights, self.types.destination}) > 1:
+            options["dtype"] = dtype
+        return options | {"post": lw.relu} if self.relu else options
 
     @cached_property
     def layer(self) -> Any:
         """None for an operator that has no layer."""
         name = self.recipe.layer
-        return name and getattr(lw, name)(*self.arrays[1:], **self.recipe.options)
+        return name and getattr(lw, name)(*self.arguments[1:], **self.options)
 
     def new_output(self) -> Stored:
-        """Full of NaN, so that an element that is never written counts as a miss."""
-        out = self.recipe.output.empty()
-        memory_of(out).fill(np.nan)
-        return out
+        return self.recipe.output.unwritten()
 
     def function_call(self, out: Stored | None = None) -> Callable[[], Stored]:
-        function, arrays = getattr(lw, self.recipe.function), self.arrays
-        options = {**self.recipe.options, "out": out}
-        return lambda: function(*arrays, **options)
+        function, arguments = getattr(lw, self.recipe.function), self.arguments
+        options = {**self.options, "out": out}
+        if self.scales and self.scales.destination:
+            return lambda: function(*arguments, **options).values
+        return lambda: function(*arguments, **options)
 
-    def prepared_call(self, out: Stored) -> Callable[[], Stored]:
+    def prepared_call(self, out: Stored) -> Callable[[], object]:
         """The fastest way to fill `out`: the layer, or the function where there is none."""
         if self.layer is None:
             return self.function_call(out)
-        layer, x = self.layer, self.arrays[0]
+        layer, x = self.layer, self.arguments[0]
         return lambda: layer(x, out=out)
 
     def expected(self) -> Array:
-        """Of a blocked result, the whole buffer, so that the padding is checked too."""
+        """As it would be stored, but for rounding. Of a blocked result, the whole buffer, with its padding."""
+        destination = self.types.destination
         if isinstance(self.problem, ReorderProblem):
             (x,), tag = self.arrays, self.problem.destination
             values = reference.from_buffer(x.data, x.shape, x.layout) if isinstance(x, lw.Blocked) else x
+            values = converted(values, destination)
             return reference.to_buffer(values, tag) if parse_layout(tag, values.ndim).blocks else values
-        result: Array = getattr(reference, self.recipe.function)(*self.arrays, **self.recipe.options)
-        return result
+        arrays = (*self.scales.real(*self.arrays[:2]), *self.arrays[2:]) if self.scales else self.arrays
+        result: Array = getattr(reference, self.recipe.function)(*arrays, **self.recipe.options)
+        if self.relu:
+            np.maximum(result, 0, out=result)
+        if self.scales and self.scales.destination:
+            result /= self.scales.destination
+        return result if destination.kind == "float" else np.clip(result, *destination.integer_range)
 
 
-def relative_error(stored: Stored, expected: Array) -> float:
-    """The largest error over the largest exact output. Infinite if shapes or non-finite values differ."""
-    result = memory_of(stored)
-    if result.shape != expected.shape:
-        return math.inf
-    worst = largest = 0.0
-    flags: Any = ["buffered", "external_loop", "zerosize_ok"]
-    for got, exact in np.nditer([result, expected], flags, op_dtypes=[np.float64] * 2, buffersize=2**16):
-        finite = np.isfinite(got) & np.isfinite(exact)
-        if not finite.all():
-            if not np.array_equal(got[~finite], exact[~finite], equal_nan=True):
-                return math.inf
-            got, exact = got[finite], exact[finite]
-        worst = max(worst, float(np.abs(got - exact).max(initial=0)))
-        largest = max(largest, float(np.abs(exact).max(initial=0)))
-    if not worst:
-        return 0.0
-    return worst / largest if largest else math.inf
-
-
-def recipe_for(problem: Problem, layout: str = "nchw") -> Recipe:
+def recipe_for(problem: Problem, layout: str = "nchw", types: Types = ALL_FLOAT32) -> Recipe:
     if layout not in LAYOUTS:
         raise ValueError(f"layout is {layout!r}; use one of {', '.join(LAYOUTS)}")
-    return _RECIPES[problem.driver](problem, layout)
+    recipe = _RECIPES[problem.driver](problem, layout)
+    source, weights, destination, _ = types
+    is_exact = source.kind != "float" and destination == INT32 and recipe.channel_axis is not None
+    bias = INT32 if is_exact else FLOAT64 if destination == FLOAT64 else FLOAT32
+    x, *others = (t._replace(dtype=dtype) for t, dtype in zip(recipe.operands, (source, weights, bias), strict=False))
+    if source.bits > 8 and destination.kind != "float" and not others:
+        x = x._replace(spread=_SPREAD_BEFORE_INTEGERS)
+    bound = 0 if is_exact else min(recipe.bound, _FLOAT64_BOUND) if source == destination == FLOAT64 else recipe.bound
+    return replace(recipe, operands=(x, *others), output=recipe.output._replace(dtype=destination), bound=bound)
 
 
 def operations(problem: Problem) -> int:
@@ -147,27 +144,16 @@ def operations(problem: Problem) -> int:
     return math.prod(problem.shape) if isinstance(problem, ReorderProblem) else problem.multiply_adds
 
 
-def require_memory(problem: Problem) -> None:
-    recipe = recipe_for(problem)
+def require_memory(problem: Problem, types: Types) -> None:
+    recipe = recipe_for(problem, types=types)
     # Beside each operand is a packed or reordered copy, and beside the output its float64 reference.
-    needed = 2 * sum(operand.nbytes for operand in recipe.operands) + 3 * recipe.output.nbytes
+    needed = 2 * sum(operand.nbytes for operand in recipe.operands) + 12 * math.prod(recipe.output.shape)
     present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > present:
         raise ValueError(
             f"{problem.driver} problem {problem} needs about {needed // 2**30:,} GiB of memory, but this "
             f"machine has {present // 2**30:,} GiB; use a smaller batch or smaller sizes"
         )
-
-
-def _random_array(tensor: Tensor, generator: np.random.Generator) -> Stored:
-    array = tensor.empty()
-    if isinstance(array, lw.Blocked):
-        array.data[...] = reference.to_buffer(generator.standard_normal(tensor.shape, np.float32), array.layout)
-    elif array.flags.c_contiguous:
-        generator.standard_normal(dtype=np.float32, out=array)
-    else:
-        array[...] = generator.standard_normal(tensor.shape, np.float32)
-    return array
 
 
 def _images(problem: ConvProblem | PoolProblem, channels: tuple[int, int], layout: str) -> tuple[Tensor, Tensor]:
@@ -198,18 +184,18 @@ def _conv(problem: ConvProblem, layout: str) -> Recipe:
     kernel = (axis.kernel for axis in problem.axes)
     weight = Tensor((problem.out_channels, problem.in_channels // problem.groups, *kernel))
     options = {**_window_options(problem.axes), "groups": problem.groups}
-    return Recipe("conv", "Conv", (x, weight, Tensor((problem.out_channels,))), y, options)
+    return Recipe("conv", "Conv", (x, weight, Tensor((problem.out_channels,))), y, options, channel_axis=0)
 
 
 def _linear(problem: LinearProblem, layout: str) -> Recipe:
     rows, depth, columns = problem.batch, problem.in_features, problem.out_features
     operands = Tensor((rows, depth)), Tensor((columns, depth)), Tensor((columns,))
-    return Recipe("linear", "Linear", operands, Tensor((rows, columns)))
+    return Recipe("linear", "Linear", operands, Tensor((rows, columns)), channel_axis=0)
 
 
 def _matmul(problem: MatmulProblem, layout: str) -> Recipe:
     a, b = problem.a_shape, problem.b_shape
-    return Recipe("matmul", None, (Tensor(a), Tensor(b)), Tensor((*problem.batch_shape, a[-2], b[-1])))
+    return Recipe("matmul", None, (Tensor(a), Tensor(b)), Tensor((*problem.batch_shape, a[-2], b[-1])), channel_axis=-1)
 
 
 def _pool(problem: PoolProblem, layout: str) -> Recipe:

@@ -4,11 +4,49 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
+from lanewise.core.dtypes import CONVERTIBLE, FLOAT32, INT8, INT32, DType
 from lanewise.core.window import Axis
 
 PoolKind = Literal["max", "avg_p", "avg_np", "adaptive"]  # avg_p counts the padding, avg_np does not
+
+_SHORT_NAMES = ("f64", "f32", "bf16", "f16", "f8_e4m3", "f8_e5m2", "f4_e2m1", "s32", "s8", "u8", "s4", "u4")
+TYPES = dict(zip(_SHORT_NAMES, CONVERTIBLE, strict=True))
+TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
+
+
+class Types(NamedTuple):
+    """A problem's element types."""
+
+    source: DType = FLOAT32
+    weights: DType = FLOAT32  # the source's, for an operator that has none
+    destination: DType = FLOAT32
+    group_size: int | None = None  # of the weights that share a scale
+
+    @classmethod
+    def read(cls, text: str, has_weights: bool, group_size: int | None = None) -> Types:
+        """From one name, or from `source:destination`, or from `source:weights:destination`."""
+        names = text.split(":")
+        if len(names) not in (1, 2 + has_weights) or not set(names) <= set(TYPES):
+            form = "source:weights:destination" if has_weights else "source:destination"
+            raise ValueError(f"dtype is {text!r}; give one type, or {form}, from {', '.join(TYPES)}")
+        source, *others = (TYPES[name] for name in names)
+        if not others:
+            others = [INT8, INT32] if has_weights and source.kind != "float" else [source]
+        return cls(source, others[0] if has_weights else source, others[-1], group_size)
+
+    def text(self, has_weights: bool) -> str:
+        names = [TYPE_NAMES[dtype] for dtype in (self.source, *[self.weights] * has_weights, self.destination)]
+        return names[0] if Types.read(names[0], has_weights, self.group_size) == self else ":".join(names)
+
+    @property
+    def are_scaled(self) -> bool:
+        """Of a product: its weights are quantised. Plain integers have a sum in s32."""
+        return self.weights.bits <= 8 and self.destination != INT32
+
+
+ALL_FLOAT32 = Types()
 
 
 def _window_text(axes: tuple[Axis, ...]) -> str:
@@ -105,3 +143,7 @@ class ReorderProblem:
 
 
 Problem = ConvProblem | LinearProblem | MatmulProblem | PoolProblem | ReorderProblem
+
+
+def has_weights(problem: Problem) -> bool:
+    return isinstance(problem, ConvProblem | LinearProblem | MatmulProblem)
