@@ -7,26 +7,9 @@ from hypothesis import strategies as st
 from support.arrays import LAYOUTS, arranged, dense, small_integers
 from support.calls import assert_equal, call, check
 from support.cases import conv
-from support.strategies import forms, one_of, variations, windows
+from support.strategies import CHANNELS, convolutions
 
 import lanewise as lw
-
-# Each draws the groups, and the input and output channels of one group.
-CHANNELS = {
-    "dense": st.tuples(st.just(1), one_of(8, 1, 2, 3, 17, 40), one_of(16, 1, 2, 5, 24, 70)),
-    "grouped": st.tuples(one_of(2, 3), one_of(3, 8, 17), one_of(5, 16, 19)),
-    "depthwise": st.tuples(one_of(19, 2, 5, 16, 70), st.just(1), one_of(1, 1, 1, 2, 3, 4)),
-    "small groups": st.tuples(one_of(5, 2, 8, 19), one_of(2, 3, 4, 8), one_of(4, 1, 2, 8)),
-}
-
-
-@st.composite
-def convolutions(draw, channels):
-    (groups, group_in, group_out), (sizes, kernel, options) = draw(channels), draw(windows())
-    x = draw(forms((draw(one_of(1, 2, 3)), groups * group_in, *sizes)))
-    weight = draw(forms((groups * group_out, group_in, *kernel)))
-    bias = [draw(forms((groups * group_out,)))] if draw(st.booleans()) else []
-    return draw(variations(call("conv", x, weight, *bias, groups=groups, **options)))
 
 
 @pytest.mark.parametrize("channels", CHANNELS)

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from support.arrays import read_only, small_integers
+from support.dtypes import e4m3
 
 import lanewise as lw
 
@@ -30,7 +31,8 @@ GOOD_ARGUMENTS = {
 MISTAKES = [
     ("conv", "x", ones(4, 6, 7), ValueError),
     ("conv", "x", ones(2, 5, 6, 7), ValueError),
-    ("conv", "x", ones(2, 4, 6, 7, dtype=np.float64), TypeError),
+    ("conv", "x", ones(2, 4, 6, 7, dtype=np.int8), TypeError),
+    ("conv", "x", ones(2, 4, 6, 7, dtype=e4m3), TypeError),
     ("conv", "x", ones(2, 4, 6, 7, dtype=np.int32), TypeError),
     ("conv", "x", ones(2, 4, 6, 7, dtype=np.complex64), TypeError),
     ("conv", "x", None, TypeError),
@@ -65,7 +67,8 @@ MISTAKES = [
     ("conv", "groups", 4, ValueError),
     ("conv", "groups", 1.0, TypeError),
     ("conv", "groups", (1,), TypeError),
-    ("conv", "dtype", np.float64, TypeError),
+    ("conv", "dtype", np.int64, TypeError),
+    ("conv", "dtype", np.complex64, TypeError),
     ("conv", "dtype", "no such type", TypeError),
     ("linear", "x", ones(3, 5), ValueError),
     ("linear", "x", ones(), ValueError),
@@ -76,7 +79,10 @@ MISTAKES = [
     ("matmul", "b", ones(5, 4), ValueError),
     ("matmul", "b", ones(3, 4, 5), ValueError),
     ("matmul", "b", ones(4, 5, dtype=np.int32), TypeError),
+    ("matmul", "b", ones(4, 5, dtype=np.int8), TypeError),
     ("max_pool", "x", ones(6, 7), ValueError),
+    ("max_pool", "x", ones(2, 4, 6, 7, dtype=np.int64), TypeError),
+    ("max_pool", "x", ones(2, 4, 6, 7, dtype=bool), TypeError),
     ("max_pool", "x", ones(1, 1, 2, 2, 2, 2), ValueError),
     ("max_pool", "kernel_size", 0, ValueError),
     ("max_pool", "kernel_size", (2, 2, 2), ValueError),
@@ -91,10 +97,11 @@ MISTAKES = [
     ("adaptive_avg_pool", "output_size", (2, 2, 2), ValueError),
     ("adaptive_avg_pool", "output_size", 2.0, TypeError),
     ("reorder", "x", ones(2, 4, 6, 7, dtype=object), TypeError),
+    ("reorder", "dtype", np.int16, TypeError),
     ("reorder", "layout", "nwc", ValueError),
     ("reorder", "layout", "nhhc", ValueError),
     ("reorder", "layout", (0, 2, 3, 1), TypeError),
-    ("relu", "x", ones(3, 4, dtype=np.int32), TypeError),
+    ("relu", "x", ones(3, 4, dtype=np.complex64), TypeError),
     ("relu", "x", None, TypeError),
     ("clip", "min", "0", TypeError),
     ("maximum", "b", ones(3), ValueError),
@@ -181,8 +188,8 @@ def test_a_kernel_larger_than_the_padded_input(function, wrong):
 def test_a_message_says_what_was_given_and_what_would_work():
     with pytest.raises(ValueError, match=r"bias.*\(5,\).*\(6,\)"):
         good_call("conv")(bias=ones(5))
-    with pytest.raises(TypeError, match=r"x.*float64.*float32"):
-        lw.relu(np.ones(3))
+    with pytest.raises(TypeError, match=r"x.*int64.*float32"):
+        good_call("conv")(x=ones(2, 4, 6, 7, dtype=np.int64))
     with pytest.raises(ValueError, match=r"\(6,\).*\(6, 1, 1\)"):
         good_call("conv")(post=lambda y: y * ones(6))
     with pytest.raises(ValueError, match="channels-last"):
@@ -205,13 +212,13 @@ def test_a_result_too_large_for_any_machine():
     ("make", "named", "error"),
     [
         (lambda: lw.Conv(ones(6, 4)), "weight", ValueError),
-        (lambda: lw.Conv(ones(6, 4, 3, dtype=np.float64)), "weight", TypeError),
+        (lambda: lw.Conv(ones(6, 4, 3, dtype=np.int64)), "weight", TypeError),
         (lambda: lw.Conv(ones(6, 4, 3), ones(4)), "bias", ValueError),
         (lambda: lw.Conv(ones(6, 4, 3), stride=0), "stride", ValueError),
         (lambda: lw.Conv(ones(6, 4, 3), groups=4), "groups", ValueError),
         (lambda: lw.Linear(ones(4)), "weight", ValueError),
         (lambda: lw.Linear(ones(5, 4), post=3), "post", TypeError),
-        (lambda: lw.Linear(ones(5, 4), dtype=np.float64), "dtype", TypeError),
+        (lambda: lw.Linear(ones(5, 4), dtype=np.int64), "dtype", TypeError),
         (lambda: lw.MaxPool(0), "kernel_size", ValueError),
         (lambda: lw.MaxPool((2, 2), stride=(1, 1, 1)), "kernel_size|stride", ValueError),
         (lambda: lw.AvgPool(2, padding="full"), "padding", ValueError),

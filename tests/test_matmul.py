@@ -2,32 +2,12 @@
 
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from support.arrays import dense
 from support.calls import call, check
 from support.cases import linear
-from support.strategies import forms, one_of, variations
+from support.strategies import inner_products, matrix_products
 
-sizes = one_of(7, 1, 2, 5, 16, 33, 70)
-depths = one_of(7, 1, 2, 16, 33, 130, 1500)
 more_examples = settings(max_examples=2 * settings.default.max_examples)
-
-
-@st.composite
-def inner_products(draw):
-    rows, depth, columns = draw(sizes), draw(depths), draw(sizes)
-    x = draw(forms((*draw(one_of((rows,), (), (2, rows), (2, 3, rows % 8))), depth)))
-    bias = [draw(forms((columns,)))] if draw(st.booleans()) else []
-    return draw(variations(call("linear", x, draw(forms((columns, depth))), *bias)))
-
-
-@st.composite
-def matrix_products(draw):
-    rows, depth, columns = draw(sizes), draw(depths), draw(sizes)
-    batches = one_of((), (), (3,), (1,), (2, 1), (2, 3))
-    a = (*draw(batches), rows, depth) if draw(one_of(True, True, True, False)) else (depth,)
-    b = (*draw(batches), depth, columns) if draw(one_of(True, True, True, False)) else (depth,)
-    return draw(variations(call("matmul", draw(forms(a)), draw(forms(b)))))
 
 
 @more_examples

@@ -6,34 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.arrays import LAYOUTS, arranged
 from support.calls import assert_equal, assert_within_bound, call, check
-from support.strategies import forms, image_sizes, one_of, variations, windows
+from support.strategies import adaptive_pools, pools
 
 import lanewise as lw
 
 in_both_layouts = pytest.mark.parametrize("layout", LAYOUTS)
-
-
-@st.composite
-def images(draw, sizes):
-    return draw(forms((draw(one_of(1, 2)), draw(one_of(3, 1, 16, 21, 70)), *sizes)))
-
-
-@st.composite
-def pools(draw, function):
-    sizes, kernel, options = draw(windows())
-    options = {**options, "kernel_size": kernel, "ceil_mode": draw(st.booleans())}
-    if draw(one_of(False, False, True)):
-        options["stride"] = None
-    if function == "avg_pool":
-        options["count_include_pad"] = draw(st.booleans())
-    return draw(variations(call(function, draw(images(sizes)), **options)))
-
-
-@st.composite
-def adaptive_pools(draw):
-    sizes = draw(one_of(2, 1, 3).flatmap(image_sizes))
-    output_size = draw(one_of(1, 2) | st.tuples(*[one_of(1, 2, 3, 7, None)] * len(sizes)))
-    return draw(variations(call("adaptive_avg_pool", draw(images(sizes)), output_size=output_size)))
 
 
 @pytest.mark.parametrize("function", ["max_pool", "avg_pool"])

@@ -87,7 +87,7 @@ def test_any_argument_may_be_of_any_kind(case, kind):
     *inputs, skip = map(INPUTS[kind], (*arrays.inputs, arrays.skip))
     for changed in (Arrays(inputs, skip, None), arrays._replace(inputs=[inputs[0], *arrays.inputs[1:]])):
         result = case.run(changed)
-        assert type(result) is np.ndarray and result.dtype == np.float32
+        assert type(result) is np.ndarray and result.dtype == (np.float64 if kind == "list" else np.float32)
         assert_equal(result, expected)
 
 

@@ -172,7 +172,8 @@ def _native(array: NDArray[Any]) -> ArrayForm:
     return ArrayForm.of(array)._replace(dtype=array.dtype.newbyteorder("="))
 
 
-_emulators: dict[str, Emulator] = {}
+_emulators: dict[str | None, Emulator] = {}
+"""By CPU model, since targets of one name may differ in their optional features."""
 _lock = threading.Lock()
 
 
@@ -195,11 +196,11 @@ os.register_at_fork(after_in_child=_disown_all)
 def _run(target: Target, plan: Plan, arrays: Mapping[int, NDArray[Any]]) -> None:
     with _lock, ExitStack() as on_failure:
         # An emulator that was interrupted is in an unknown state, so it is kept only after a whole run.
-        emulator = _emulators.pop(target.name) if target.name in _emulators else Emulator(target)
+        emulator = _emulators.pop(target.qemu_cpu) if target.qemu_cpu in _emulators else Emulator(target)
         on_failure.callback(emulator.close)
         emulator.run(plan, arrays)
         if len(emulator.kernels) < KERNELS_IN_MEMORY:
-            _emulators[target.name] = emulator
+            _emulators[target.qemu_cpu] = emulator
             on_failure.pop_all()
 
 
