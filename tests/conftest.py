@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("support")
 
-from support.targets import EVERY_TARGET, TYPED_TARGETS, USUAL_TARGETS, strictly_on  # noqa: E402
+from support.targets import EVERY_TARGET, FAMILY_TARGETS, TYPED_TARGETS, USUAL_TARGETS, strictly_on  # noqa: E402
 
 import lanewise as lw  # noqa: E402
 
@@ -49,6 +49,13 @@ def target(request):
 @pytest.fixture(params=EVERY_TARGET)
 def any_target(request):
     """Adds the longest vectors and scalar RISC-V. Each target costs the suite a minute, so they get this sample."""
+    with strictly_on(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=FAMILY_TARGETS)
+def family_target(request):
+    """For what cannot depend on the length of a RISC-V vector."""
     with strictly_on(request.param):
         yield request.param
 

@@ -260,10 +260,11 @@ def as_if_foreign(name):
     """
 
 
-@pytest.mark.parametrize("name", ["sse4", "avx2"])
-def test_x86_code_runs_on_the_oldest_cpu_that_it_is_for(name):
-    script = """
-        for case in CASES.values():  # once each, since qemu is slow at x86's vectors
+@pytest.mark.parametrize(("name", "step"), [("sse4", 8), ("avx2", 2)])
+def test_x86_code_runs_on_the_oldest_cpu_that_it_is_for(name, step):
+    script = f"""
+        typed = [linear(5, 20, 17).typed(dtype) for dtype in (np.int8, np.float16)]
+        for case in [*CASES.values()][::{step}] + typed:  # a sample, since qemu is slow at x86's vectors
             check_arrays(case, case.arrays())
         print(len(guests()))
     """

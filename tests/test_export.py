@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support.arrays import LAYOUTS, arranged, normal
+from support.arrays import LAYOUTS, arranged, dense, normal
 from support.c_programs import build_program, compile_c, run_program
-from support.calls import assert_within_bound, residual
+from support.calls import assert_equal, assert_within_bound, residual
+from support.cases import linear
+from support.dtypes import bf16, f16, f32, f64, name_of, s8, s32, u8
 from support.targets import USUAL_TARGETS, hide_qemu, hide_zig
 
 import lanewise as lw
@@ -21,22 +23,23 @@ X, WEIGHT, BIAS, SKIP = normal(2, 19, 13, 14), normal(37, 19, 3, 3), normal(37),
 BLOCK = lw.Conv(WEIGHT, BIAS, padding=1, post=residual)
 ONE_OF_EACH_FAMILY = list(dict.fromkeys([host_target().name, "rvv128", "neon"]))
 on_each_family = pytest.mark.parametrize("name", ONE_OF_EACH_FAMILY)
+C_TYPES = {f32: "float", f64: "double", s32: "int32_t", s8: "int8_t", u8: "uint8_t", bf16: "uint16_t", f16: "uint16_t"}
 
 # Usage: main WEIGHTS THREADS. It prints the status, reads each input from a file of its name, and writes y.
 RUNNER = r"""
 #include "layer.h"
 
-static float *load(const char *path, size_t size) {
-    float *values = malloc(size * sizeof(float));
+static void *load(const char *path, size_t size, size_t itemsize) {
+    void *values = malloc(size * itemsize);
     FILE *file = fopen(path, "rb");
-    if (fread(values, sizeof(float), size, file) != size || fgetc(file) != EOF) abort();
+    if (fread(values, itemsize, size, file) != size || fgetc(file) != EOF) abort();
     fclose(file);
     return values;
 }
-#define INPUT(name) load(#name, lw_layer_##name##_SIZE)
+#define INPUT(name, type) (type *)load(#name, lw_layer_##name##_SIZE, sizeof(type))
 
 int main(int count, char **arguments) {
-    static float y[lw_layer_y_SIZE];
+    static RESULT_TYPE y[lw_layer_y_SIZE];
     lw_layer_handle *handle = (lw_layer_handle *)y;
     int status = lw_layer_create(&handle, arguments[count - 2], atoi(arguments[count - 1]));
     if ((status == LW_OK) != (handle != NULL)) abort();
@@ -62,7 +65,8 @@ class Runner(NamedTuple):
         for (name, array), values in zip(arrays.items(), examples, strict=True):
             array[...] = values
             (folder / name).write_bytes(array.base)
-        source = RUNNER.replace("INPUTS", ", ".join(f"INPUT({name})" for name in arrays))
+        inputs = ", ".join(f"INPUT({name}, {C_TYPES[array.dtype.type]})" for name, array in arrays.items())
+        source = RUNNER.replace("INPUTS", inputs).replace("RESULT_TYPE", C_TYPES[result.dtype.type])
         return cls(build_program(folder, target, source, files.object), result)
 
     def status(self, cpu, weights="layer.weights", threads=1, **options):
@@ -77,9 +81,11 @@ class Runner(NamedTuple):
 def declared_arrays(header):
     """Zeros in the form that the header gives each array."""
     arrays = {}
-    for name, size, *lists in re.findall(r"lw_layer_(\w+)_SIZE (\d+) .* \[(.*)\], .* \[(.*)\]", header.read_text()):
+    declaration = r"lw_layer_(\w+)_SIZE (\d+) /\* (\w+), .* \[(.*)\], .* \[(.*)\]"
+    for name, size, dtype, *lists in re.findall(declaration, header.read_text()):
+        itemsize = np.dtype(dtype).itemsize
         shape, strides = ([*map(int, re.findall(r"\d+", text))] for text in lists)
-        arrays[name] = np.ndarray(shape, np.float32, bytearray(4 * int(size)), 0, [4 * stride for stride in strides])
+        arrays[name] = np.ndarray(shape, dtype, bytearray(itemsize * int(size)), 0, [itemsize * s for s in strides])
     return arrays
 
 
@@ -111,6 +117,16 @@ def test_a_linear_layer_with_captured_values(tmp_path, name):
     x, weight, scale = normal(75, 130), normal(37, 130), normal(37, seed=1)
     runner = Runner.build(tmp_path, lw.Linear(weight, BIAS, post=lambda y: y * scale + 2), [x], name)
     assert_within_bound(runner.output(name, threads=3), reference.linear(x, weight, BIAS) * scale + 2)
+
+
+@on_each_family
+@pytest.mark.parametrize("dtypes", [(u8, s8, s32), (bf16, f16, f32), (f64,)], ids=name_of)
+def test_other_types(tmp_path, name, dtypes):
+    case = linear(9, 21, 37, skip=dense(9, 37)).typed(*dtypes)
+    (x, *constants), skip, _ = arrays = case.arrays()
+    y = Runner.build(tmp_path, lw.Linear(*constants, post=residual), [x, skip], name).output(name)
+    assert y.dtype == case.result_dtype
+    assert_equal(y, case.expected(arrays))
 
 
 @on_each_family
@@ -301,7 +317,7 @@ BAD_NAMES = ["", "1st", "_a", "a-b", "a b", "a.b", "../a", "a\n", "é", "a*/", "
         ("examples", (X, SKIP, SKIP), TypeError, r"takes \(x, skip\)"),
         ("examples", (), TypeError, r"takes \(x, skip\)"),
         ("examples", (None, SKIP), TypeError, r"\bx\b"),
-        ("examples", (X.astype(np.float64), SKIP), TypeError, "float64"),
+        ("examples", (X.astype(np.int64), SKIP), TypeError, "int64"),
         ("examples", (SKIP, SKIP), ValueError, "channels"),
         ("examples", (X, X), ValueError, "broadcast"),
     ],

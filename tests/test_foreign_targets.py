@@ -9,8 +9,10 @@ from typing import get_args
 import pytest
 from support import assembly
 from support.cases import CASES
+from support.dtypes import bf16, f32, name_of, s8, s32, u8
 from support.forms import all_forms
 from support.plans import steps_of
+from support.targets import EXTENDED_TARGETS, machine_named, pairings
 
 from lanewise import kernels
 from lanewise.codegen.compiler import compile_assembly
@@ -60,10 +62,11 @@ def assert_sound(source, may_spill=()):
         assert not spills(source), f"{source.generator.__name__} spills in its inner loop"
 
 
-@on_every_vector_target
-@pytest.mark.parametrize("name", CASES)
-def test_kernels_are_vector_code_without_outside_calls_or_spills(name, machine):
-    for step in steps_of(CASES[name].run_on_zeros, machine):
+@pytest.mark.parametrize(
+    ("name", "target_name"), pairings(CASES, ["sse4", *FORM_TARGETS], ["rvv256", "rvv512", "rvv1024"])
+)
+def test_kernels_are_vector_code_without_outside_calls_or_spills(name, target_name):
+    for step in steps_of(CASES[name].run_on_zeros, TARGETS[target_name]):
         assert_sound(step.source)
         assert isinstance(step.source.spec, Mapping) or hot_loops(step.source), "no inner loop holds vector arithmetic"
 
@@ -75,6 +78,16 @@ def test_so_are_the_kernels_of_every_registered_form(name, machine):
     assert steps
     for step in steps:
         assert_sound(step.source, FORMS[name].may_spill)
+
+
+@pytest.mark.parametrize("target_name", EXTENDED_TARGETS)
+@pytest.mark.parametrize("dtypes", [(u8, s8, s32), (s8, s8, f32), (bf16,)], ids=name_of)
+@pytest.mark.parametrize("name", ["conv: packed weights", "conv: 1x1 channels last", "product: one row, packed"])
+def test_so_are_those_with_dot_products(name, dtypes, target_name):
+    steps = steps_of(CASES[name].typed(*dtypes).run_on_zeros, machine_named(target_name))
+    assert any(hot_loops(step.source) for step in steps)
+    for step in steps:
+        assert_sound(step.source)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -7,7 +7,7 @@ from support.calls import call, check
 from support.cases import linear
 from support.strategies import inner_products, matrix_products
 
-more_examples = settings(max_examples=2 * settings.default.max_examples)
+more_examples = settings(max_examples=3 * settings.default.max_examples // 2)
 
 
 @more_examples

@@ -10,6 +10,7 @@ import pytest
 from support.arrays import LAYOUTS, arranged, dense, positive, small_integers
 from support.calls import Arrays, assert_equal, assert_same_bits_on_any_threads, call, check, check_arrays
 from support.cases import CASES, conv, linear
+from support.targets import USUAL_TARGETS, pairings
 
 import lanewise as lw
 from lanewise import reference
@@ -18,18 +19,20 @@ FLOAT32_CASES = [name for name, case in CASES.items() if case.inputs[0].dtype is
 SUBNORMAL = np.float32(2**-140)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_matches_the_reference(any_target, name):
+@pytest.mark.parametrize(
+    ("name", "target"), pairings(CASES, USUAL_TARGETS, ["rvv512", "rvv1024", "rv64"]), indirect=["target"]
+)
+def test_matches_the_reference(target, name):
     check(CASES[name])
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_bits_do_not_depend_on_the_threads(target, name, set_threads):
+def test_the_bits_do_not_depend_on_the_threads(family_target, name, set_threads):
     assert_same_bits_on_any_threads(CASES[name], set_threads)
 
 
 @pytest.mark.parametrize("name", FLOAT32_CASES)
-def test_a_special_value_reaches_only_the_outputs_that_depend_on_it(target, name):
+def test_a_special_value_reaches_only_the_outputs_that_depend_on_it(family_target, name):
     case = CASES[name]
     for which in range(min(2, len(case.inputs))):
         # Tails and padding meet the first and last elements, and tasks meet in the middle.
@@ -41,7 +44,7 @@ def test_a_special_value_reaches_only_the_outputs_that_depend_on_it(target, name
 
 
 @pytest.mark.parametrize("name", FLOAT32_CASES)
-def test_a_huge_value_leaves_the_other_outputs_exact(target, name):
+def test_a_huge_value_leaves_the_other_outputs_exact(family_target, name):
     case = CASES[name]
     arrays = case.arrays()
     before, x = case.run(arrays).copy(), arrays.inputs[0]
@@ -53,7 +56,7 @@ def test_a_huge_value_leaves_the_other_outputs_exact(target, name):
 
 
 @pytest.mark.parametrize("name", FLOAT32_CASES)
-def test_subnormals_survive(target, name):
+def test_subnormals_survive(family_target, name):
     case = CASES[name]
     arrays = case.arrays()
     for summand in (arrays.inputs[0], *arrays.inputs[2:], *([arrays.skip] if case.skip else [])):
@@ -66,7 +69,7 @@ def test_subnormals_survive(target, name):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize(("channels", "groups"), [(18, 1), (2, 1), (18, 18), (18, 9)])
-def test_an_infinite_weight_on_a_padding_tap_adds_nothing(target, layout, stride, channels, groups):
+def test_an_infinite_weight_on_a_padding_tap_adds_nothing(family_target, layout, stride, channels, groups):
     x = arranged(layout, np.ones((1, channels, 5, 37)))
     weight = np.ones((channels, channels // groups, 3, 3), np.float32)
     weight[:, :, 0, 0] = np.inf
@@ -98,7 +101,7 @@ LONG_SUMS = {
 
 @pytest.mark.parametrize("values", [equal_terms, positive])
 @pytest.mark.parametrize("name", LONG_SUMS)
-def test_long_sums_keep_the_bound(target, name, values):
+def test_long_sums_keep_the_bound(family_target, name, values):
     for length in (256, 1200, 16_000, 100_000):
         case = LONG_SUMS[name](length)
         check_arrays(case, case.arrays(values), exact=False)

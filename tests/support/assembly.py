@@ -19,9 +19,9 @@ VECTOR_INSTRUCTION = _any_of(
     r"^v\w+\.v",
 )
 VECTOR_MULTIPLY = _any_of(
-    r"^(vfmadd\d+|v?mul)p[sd]\s",
-    r"^fm(la|ul)\s+v",
-    r"^vfw?m(acc|add|ul)\.",
+    r"^((vfmadd\d+|v?mul)p[sd]|v?pmaddwd|vdpbf16ps|(\{vex\}\s+)?vpdp\w+)\s",
+    r"^(f?m(la|ul)|[su]mlal2?|[su]dot)\s+v",
+    r"^vf?w?m(acc|add|ul)\w*\.",
 )
 VECTOR_ARITHMETIC = _any_of(
     VECTOR_MULTIPLY.pattern,

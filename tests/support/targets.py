@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import itertools
 import os
 import sys
 from contextlib import contextmanager
@@ -17,9 +18,15 @@ from lanewise.targets import TARGETS, is_emulated, native_targets
 
 USUAL_TARGETS = list(dict.fromkeys([*(target.name for target in native_targets()), "rvv128", "rvv256", "neon"]))
 EVERY_TARGET = list(dict.fromkeys([*USUAL_TARGETS, "rvv512", "rvv1024", "rv64"]))
+FAMILY_TARGETS = [name for name in USUAL_TARGETS if name != "rvv256"]
 # A named target uses no optional feature, so these reach the dot-product instructions.
 EXTENDED_TARGETS = ["avx512+avx512vnni+avx512bf16", "avx2+avxvnni", "neon+dotprod"]
-TYPED_TARGETS = [*(name for name in USUAL_TARGETS if name != "rvv256"), *EXTENDED_TARGETS]
+TYPED_TARGETS = [*FAMILY_TARGETS, *EXTENDED_TARGETS]
+
+
+def pairings(cases, always, in_turn):
+    """Pairs each case with all of some targets, and with one of some others."""
+    return [(case, name) for case, extra in zip(cases, itertools.cycle(in_turn)) for name in (*always, extra)]
 
 
 def machine_named(name):
