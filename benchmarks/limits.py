@@ -3,15 +3,16 @@
 import functools
 
 from benchmarks.disturbance import undisturbed
-from lanewise.api.machine import measure_copy_bandwidth, measure_peak_gflops
+from lanewise.api.machine import measure_copy_bandwidth, measure_peak_gflops, peak_dtype
 from lanewise.cli.workloads import Workload
+from lanewise.core.dtypes import DType
 
 _LEAST_FLOPS_A_BYTE = 4  # below this, memory sets the pace and arithmetic does not
 
 
 @functools.cache
-def _peak_gflops() -> float:
-    return undisturbed(measure_peak_gflops)
+def _peak_gflops(dtype: DType) -> float:
+    return undisturbed(lambda: measure_peak_gflops(dtype))
 
 
 @functools.cache
@@ -20,11 +21,11 @@ def _copy_bandwidth(nbytes: int) -> float:
 
 
 def share_of_limit(workload: Workload, seconds: float) -> tuple[float, str]:
-    """The share, and of what: the FMA "peak", or the bandwidth of a "copy" that moves as many bytes."""
+    """The share, and of what: its types' multiply-add "peak", or the bandwidth of a "copy" that moves as many bytes."""
     flops = 2 * getattr(workload.problem, "multiply_adds", 0)
     moved = sum(tensor.nbytes for tensor in (*workload.recipe.operands, workload.recipe.output))
     if flops >= _LEAST_FLOPS_A_BYTE * moved:
-        return flops / seconds / 1e9 / _peak_gflops(), "peak" if workload.types.source.bits == 32 else "f32 peak"
+        return flops / seconds / 1e9 / _peak_gflops(peak_dtype(workload.types)), "peak"
     return share_of_copy(moved, seconds)
 
 

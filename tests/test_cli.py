@@ -15,6 +15,7 @@ from lanewise.api import machine
 from lanewise.cli import benching, main, resnet50
 from lanewise.cli.problem_strings import Options, parse
 from lanewise.cli.workloads import operations
+from lanewise.core.problems import Types
 
 CONV = "mb1ic3oc5ih6kh3ph1"
 
@@ -43,7 +44,7 @@ def run_json(run):
 @pytest.fixture
 def steady_machine(monkeypatch):
     """Every call takes a microsecond, against limits of 100 GFLOP/s and 10 GB/s."""
-    monkeypatch.setattr(machine, "measure_peak_gflops", lambda: 100.0)
+    monkeypatch.setattr(machine, "measure_peak_gflops", lambda dtype: 100.0)
     monkeypatch.setattr(machine, "measure_copy_bandwidth", lambda nbytes: 10.0)
     monkeypatch.setattr(benching, "time_alternately", lambda contestants: dict.fromkeys(contestants, 1e-6))
 
@@ -81,6 +82,36 @@ def test_cache_fills_and_clears(tmp_path):
 def test_check_covers_each_way(run_json, arguments, ways):
     (result,) = run_json("check", *arguments)["results"]
     assert list(result["errors"]) == ways
+
+
+@pytest.mark.parametrize(
+    ("arguments", "bound"),
+    [
+        (("conv", CONV, "--layout", "nhwc", "--dtype", "bf16"), 1e-5),
+        (("ip", "ic8oc4", "--dtype", "f64"), 1e-12),
+        (("ip", "ic8oc4", "--dtype", "u8"), 0),
+        (("ip", "ic8oc16", "--precision", "bf16"), 2**-6),
+        (("matmul", "2x3:3x4", "--dtype", "f16:f16:f32"), 1e-5),
+        (("pool", "ic3iw8kw2", "--layout", "nhwc", "--alg", "max", "--dtype", "s8"), 0),
+        (("reorder", "2x3x40", "--dtype", "f32:s8"), 0),
+    ],
+)
+def test_check_takes_types_and_precisions(run_json, arguments, bound):
+    (result,) = run_json("check", *arguments)["results"]
+    assert result["bound"] == bound
+
+
+@pytest.mark.parametrize(("dtype", "peak"), [("f64", "f64"), ("bf16", "f32"), ("f16", "f32")])
+def test_bench_measures_against_the_peak_that_the_target_has(run_json, steady_machine, dtype, peak):
+    oldest = machine.describe()["targets"][-1]
+    assert run_json("bench", "ip", "ic8oc4", "--dtype", dtype, "--target", oldest)["machine"]["peak_dtype"] == peak
+
+
+@pytest.mark.parametrize("dtype", ["f64", "bf16", "u8"])
+def test_each_peak_can_be_measured(monkeypatch, dtype):
+    monkeypatch.setattr(machine, "_best_seconds", lambda work, budget: (work(), 1.0)[1])
+    ratio = machine.measure_peak_gflops(machine.peak_dtype(Types.read(dtype, True))) / machine.measure_peak_gflops()
+    assert ratio in {"f64": [0.5], "bf16": [1, 2], "u8": [1, 2, 4]}[dtype]
 
 
 def test_check_covers_each_kind_of_pool(run_json):
@@ -258,7 +289,11 @@ def test_the_demo_network_is_resnet_50():
         (("bench", "conv", "mb99999ic99999oc99999ih99999kh1"), "GiB of memory"),
         (("bench", "conv", CONV, "--target", "z80"), "z80"),
         (("bench", "conv", CONV, "--threads", 0), "--threads"),
-        (("bench", "conv", CONV, "--dtype", "f64"), "f32"),
+        (("bench", "conv", CONV, "--dtype", "f24"), "bf16"),
+        (("bench", "conv", CONV, "--dtype", "u8:s8"), "source:weights:destination"),
+        (("bench", "ip", "ic8oc8", "--group-size", 4), "needs quantised weights"),
+        (("check", "pool", "ic3iw4kw2", "--dtype", "s4"), "x is int4"),
+        (("bench", "conv", CONV, "--precision", "low"), "strict"),
     ],
 )
 def test_an_error_is_one_line(run, arguments, cause):

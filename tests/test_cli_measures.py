@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from numpy import inf, nan
 
 from lanewise.cli import timing
+from lanewise.cli.data import relative_error
 from lanewise.cli.problem_strings import parse
-from lanewise.cli.workloads import Workload, relative_error
+from lanewise.cli.workloads import Workload
 
 
 @pytest.mark.parametrize(
@@ -25,6 +27,20 @@ from lanewise.cli.workloads import Workload, relative_error
 )
 def test_relative_error(result, expected, error):
     assert relative_error(np.array(result, np.float32), np.array(expected, np.float64)) == error
+
+
+@pytest.mark.parametrize(
+    ("result", "expected", "error"),
+    [
+        (np.array([1, 256], bfloat16), [1 + 2**-8, 257], 0),
+        (np.array([1, 256], bfloat16), [1 + 2**-7, 256], 2**-16),
+        (np.array([0], np.float16), [2**-25], 0),
+        (np.array([2, 100], np.uint8), [2.5, 100], 0),
+        (np.array([2, 100], np.uint8), [3, 100], 0.005),
+    ],
+)
+def test_one_rounding_to_a_narrow_type_is_no_error(result, expected, error):
+    assert relative_error(result, np.array(expected, np.float64)) == error
 
 
 def test_layouts_differ_only_in_strides():

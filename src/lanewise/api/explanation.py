@@ -4,28 +4,26 @@ from __future__ import annotations
 
 from lanewise.api.preparation import Prepared
 from lanewise.api.settings import Settings
-from lanewise.core.problems import ConvProblem, PoolProblem, ReorderProblem
+from lanewise.core.problems import ConvProblem, PoolProblem, ReorderProblem, flags_of
 from lanewise.runtime.plan import Step
 
 
-def _bench_arguments(prepared: Prepared) -> str:
+def _bench_arguments(prepared: Prepared, settings: Settings) -> str:
     problem = prepared.outcome.problem
     if isinstance(problem, ReorderProblem) and not problem.shape:
         problem = ReorderProblem((1,), "a", "a")
-    words = [problem.driver, str(problem)]
+    flags = flags_of(problem)
     if isinstance(problem, ConvProblem | PoolProblem):
-        words += ["--layout", "nhwc" if prepared.outcome.order[-1] == 1 else "nchw"]
-    if isinstance(problem, PoolProblem):
-        words += ["--alg", problem.kind]
-    if isinstance(problem, ReorderProblem):
-        words += ["--stag", problem.source, "--dtag", problem.destination]
-    return " ".join(words)
+        flags = {"layout": "nhwc" if prepared.outcome.order[-1] == 1 else "nchw", **flags}
+    if settings.precision != "default":
+        flags["precision"] = settings.precision
+    return " ".join([problem.driver, str(problem), *(f"--{flag} {value}" for flag, value in flags.items())])
 
 
 def verbose_line(prepared: Prepared, settings: Settings, seconds: float) -> str:
     threads = max((step.threads for step in prepared.plan.steps), default=1)
     details = f"{settings.target.name}, threads: {threads}, {seconds * 1e3:.4f} ms"
-    return f"lanewise bench {_bench_arguments(prepared)}  # {details}"
+    return f"lanewise bench {_bench_arguments(prepared, settings)}  # {details}"
 
 
 def _threads(step: Step, available: int) -> str:
@@ -36,7 +34,7 @@ def _threads(step: Step, available: int) -> str:
 def explanation(prepared: Prepared, settings: Settings) -> str:
     target, plan = settings.target, prepared.plan
     lines = [
-        f"problem: {_bench_arguments(prepared)}",
+        f"problem: {_bench_arguments(prepared, settings)}",
         f"target: {target.name}, {target.registers} vectors of {target.lanes} lanes",
     ]
     for step in plan.steps:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -12,7 +13,9 @@ import numpy as np
 from lanewise.api import settings
 from lanewise.api.layers import Layer
 from lanewise.codegen.compiler import LLVM_VERSION
-from lanewise.primitives.peak import plan_peak
+from lanewise.core.dtypes import BFLOAT16, FLOAT32, FLOAT64, INT8, DType, promote
+from lanewise.core.problems import Types
+from lanewise.primitives.peak import dot_product_for, plan_peak
 from lanewise.primitives.planner import Planner
 from lanewise.primitives.reorder import Reorder
 from lanewise.runtime.memory import ArrayForm, aligned_zeros
@@ -30,6 +33,7 @@ def describe() -> dict[str, Any]:
         "lanes": current.target.lanes,
         "registers": current.target.registers,
         "threads": current.threads,
+        "precision": current.precision,
         "llvm": LLVM_VERSION,
     }
 
@@ -46,14 +50,26 @@ def _best_seconds(work: Callable[[], object], budget: float) -> float:
     return best
 
 
-def measure_peak_gflops() -> float:
-    """float32 multiply-adds on registers alone, each counted as two operations."""
+def peak_dtype(types: Types) -> DType:
+    """The factors of the fastest multiply-add that may serve a product of these types here."""
+    current = settings.current()
+    dtype = promote([types.source, types.weights]) if types.source.kind == "float" else INT8
+    if dtype == FLOAT64:
+        return dtype
+    if current.precision == "bf16" and dtype.kind == "float":
+        dtype = BFLOAT16
+    return dtype if dot_product_for(current.target, dtype) else FLOAT32
+
+
+def measure_peak_gflops(dtype: DType = FLOAT32) -> float:
+    """Multiply-adds on registers alone, each counted as two operations."""
     current = settings.current()
     if is_emulated(current.target):
         raise ValueError(f"target {current.target.name!r} is emulated here, so it has no speed to measure")
-    planner = Planner(current.target, current.threads)
-    size, multiply_adds = plan_peak(planner)
-    source, result = np.zeros((2, size), np.float32)
+    bits = max(dtype.bits, 32)
+    planner = Planner(dataclasses.replace(current.target, real_bits=bits, lane_bits=bits), current.threads)
+    size, multiply_adds = plan_peak(planner, dtype)
+    source, result = np.zeros((2, size), planner.real.name)
     call = bind(planner.finish(), ArrayForm.of(result), [], [source], takes_out=True, settings=None)
     return 2 * multiply_adds / _best_seconds(lambda: call(None, result), 0.2) / 1e9
 

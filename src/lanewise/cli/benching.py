@@ -14,13 +14,14 @@ from lanewise.cli.checking import Check, check_prepared
 from lanewise.cli.problem_strings import Entry
 from lanewise.cli.timing import time_alternately
 from lanewise.cli.workloads import Workload
+from lanewise.core.dtypes import DType
 
 NOT_A_TIME = "Instructions counted under emulation, over a whole call on one thread. A count is not a time."
 
 
 class Speed(NamedTuple):
     seconds: float
-    unit: str  # "GFLOP/s" or "GB/s"
+    unit: str  # "GFLOP/s", "GOP/s" or "GB/s"
     rate: float
     share: float  # of the FMA peak, or of a copy's bandwidth
 
@@ -49,14 +50,18 @@ class Bench:
 
 def bench(entry: Entry, layout: str | None, peak_gflops: float | None) -> Bench:
     """An emulated target has no peak."""
-    workload, check = Workload(entry.problem, layout or "nchw"), Check(entry)
+    workload, check = Workload(entry.problem, layout or "nchw", types=entry.types), Check(entry)
     check_prepared(check, workload, layout, workload.expected())
     if not check.passed:
         return Bench(check, layout)
     cost = _count(workload) if peak_gflops is None else _speed(workload, peak_gflops)
     with settings.one_thread() if isinstance(cost, Count) else nullcontext():  # the plan that was measured
-        explanation = None if workload.layer is None else workload.layer.explain(workload.arrays[0])
+        explanation = None if workload.layer is None else workload.layer.explain(workload.arguments[0])
     return Bench(check, layout, cost, explanation)
+
+
+def unit_of(factors: DType) -> str:
+    return "GFLOP/s" if factors.kind == "float" else "GOP/s"
 
 
 def _speed(workload: Workload, peak_gflops: float) -> Speed:
@@ -64,7 +69,7 @@ def _speed(workload: Workload, peak_gflops: float) -> Speed:
     multiply_adds = getattr(workload.problem, "multiply_adds", None)
     if multiply_adds is not None:
         rate = 2 * multiply_adds / seconds / 1e9
-        return Speed(seconds, "GFLOP/s", rate, rate / peak_gflops)
+        return Speed(seconds, unit_of(workload.types.source), rate, rate / peak_gflops)
     moved = workload.recipe.operands[0].nbytes + workload.recipe.output.nbytes
     rate = moved / seconds / 1e9
     return Speed(seconds, "GB/s", rate, rate / machine.measure_copy_bandwidth(moved // 2) if moved else 0.0)

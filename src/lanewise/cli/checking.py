@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.cli.data import Array, Stored, relative_error
 from lanewise.cli.problem_strings import Entry
 from lanewise.cli.workloads import Workload, recipe_for
-from lanewise.core.problems import ReorderProblem
+from lanewise.core.problems import ALL_FLOAT32, ReorderProblem
 
 
 @dataclass
@@ -20,9 +20,8 @@ class Check:
     errors: dict[str, float] = field(default_factory=dict)  # by the way it was computed, such as "nhwc layer"
     faults: list[str] = field(default_factory=list)  # misses that an error's size does not explain
 
-    @property
-    def bound(self) -> float:
-        return recipe_for(self.entry.problem).bound
+    def __post_init__(self) -> None:
+        self.bound = recipe_for(self.entry.problem, types=self.entry.types).bound  # under the precision in force
 
     @property
     def passed(self) -> bool:
@@ -34,6 +33,8 @@ class Check:
         except MemoryError:
             raise
         except Exception as error:  # one broken problem should not cost the rest of a long list
+            if isinstance(error, TypeError) and self.entry.types != ALL_FLOAT32:
+                raise ValueError(f"{self.entry.problem.driver} refuses this dtype: {error}") from None
             self.errors[way] = math.inf
             self.faults.append(f"{way}: {type(error).__name__}: {error}")
 
@@ -42,7 +43,7 @@ def check(entry: Entry, layouts: Sequence[str | None]) -> Check:
     """A layout is None for a driver that has no choice of layout."""
     result, expected = Check(entry), None
     for layout in layouts:
-        workload = Workload(entry.problem, layout or "nchw")
+        workload = Workload(entry.problem, layout or "nchw", types=entry.types)
         if expected is None:
             expected = workload.expected()
         check_function(result, workload, layout, expected)

@@ -12,10 +12,11 @@ import click
 import lanewise as lw
 from lanewise.api import machine
 from lanewise.api.cache import cache_info, clear_cache
+from lanewise.api.settings import PRECISIONS
 from lanewise.cli import benching, checking, emulation, records, resnet50, tables
 from lanewise.cli.problem_strings import DRIVERS, Entry, Options, parse, read_batch
 from lanewise.cli.workloads import LAYOUTS, operations, require_memory
-from lanewise.core.problems import PoolKind
+from lanewise.core.problems import ALL_FLOAT32, TYPE_NAMES, PoolKind, Types
 
 Command = Callable[..., Any]
 
@@ -36,6 +37,7 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.
 _machine_options = _together(
     click.option("--target", metavar="NAME", help="An instruction set from `lanewise info`."),
     click.option("--threads", type=click.IntRange(min=1), metavar="N", help="The number of threads."),
+    click.option("--precision", type=click.Choice(PRECISIONS), help="The shortcuts that products may take."),
 )
 _layout_option = click.option("--layout", type=click.Choice(LAYOUTS), help="Channels first or last, for conv and pool.")
 _explain_option = click.option("--explain", is_flag=True, help="Say how each layer is computed, and why.")
@@ -44,7 +46,10 @@ _problem_options = _together(
     click.argument("texts", metavar="[PROBLEM]...", nargs=-1),
     click.option("--batch", "files", metavar="FILE", multiple=True, help="A file of problems. May be repeated."),
     click.option("--mb", type=click.IntRange(min=0), metavar="N", help="Replace each problem's mb."),
-    click.option("--dtype", type=click.Choice(["f32"]), expose_value=False, help="The element type."),
+    click.option(
+        "--dtype", metavar="TYPES", help="Such as bf16, u8:s8:u8 or, without weights, f32:s8.  [default: f32]"
+    ),
+    click.option("--group-size", type=click.IntRange(min=1), metavar="N", help="The weights that share a scale."),
     click.option("--alg", type=click.Choice(get_args(PoolKind), case_sensitive=False), help="The kind of pool."),
     click.option("--stag", metavar="TAG", help="The layout that a reorder reads.  [default: abx]"),
     click.option("--dtag", metavar="TAG", help="The layout that a reorder writes.  [default: axb]"),
@@ -60,13 +65,13 @@ def lanewise() -> None:
 @lanewise.command()
 @_machine_options
 @_json_option
-def info(target: str | None, threads: int | None, as_json: bool) -> None:
+def info(as_json: bool, **options: Any) -> None:
     """Show the CPU, targets, tools, threads, measured peak and cache."""
-    with _settings(target, threads) as facts:
+    with _settings(options) as facts:
         facts |= {
             "version": lw.__version__,
             **emulation.describe(),
-            "peak_gflops": _peak_gflops(facts),
+            **_peak(facts, ALL_FLOAT32),
             "cache": cache_info(),
         }
     (records.show if as_json else tables.show_info)(facts)
@@ -93,15 +98,7 @@ def cache(clear: bool, as_json: bool) -> None:
     help="Leave out problems with more multiply-adds, pooling taps or reordered elements, such as 2e8.",
 )
 @_json_option
-def check(
-    driver: str,
-    layout: str | None,
-    target: str | None,
-    threads: int | None,
-    max_operations: float,
-    as_json: bool,
-    **source: Any,
-) -> int:
+def check(driver: str, layout: str | None, max_operations: float, as_json: bool, **options: Any) -> int:
     """Compare results with a float64 reference.
 
     Covers the function and the layer, both layouts, and max, avg_p and avg_np pooling, unless options
@@ -111,16 +108,16 @@ def check(
       lanewise check conv mb1ic64ih56oc64kh3ph1
       lanewise check pool --batch FILE --mb 1
     """
-    every_kind = "alg" in DRIVERS[driver].flags and not source["alg"]
+    every_kind = "alg" in DRIVERS[driver].flags and not options["alg"]
     variants = [{"alg": kind} for kind in _CHECKED_POOL_KINDS] if every_kind else [{}]
-    lists = [_read_entries(driver, **source | variant) for variant in variants]
+    lists = [_read_entries(driver, **options | variant) for variant in variants]
     listed = [entry for same_problem in zip(*lists, strict=True) for entry in same_problem]
     entries = [entry for entry in listed if operations(entry.problem) <= max_operations]
     if not entries:
         least = min(operations(entry.problem) for entry in listed)
         raise ValueError(f"--max-operations leaves nothing to run; the smallest problem has {least:,}")
     layouts = _layouts(driver, (layout,) if layout else LAYOUTS)
-    with _settings(target, threads) as facts:
+    with _settings(options) as facts:
         _require_means(entries, facts)
         checks = [checking.check(entry, layouts) for entry in tables.with_progress(entries)]
     (records.show_checks if as_json else tables.show_checks)(facts, checks, len(listed) - len(entries))
@@ -133,9 +130,7 @@ def check(
 @_machine_options
 @_explain_option
 @_json_option
-def bench(
-    layout: str | None, target: str | None, threads: int | None, explain: bool, as_json: bool, **source: Any
-) -> int:
+def bench(layout: str | None, explain: bool, as_json: bool, **options: Any) -> int:
     """Check and time problems.
 
     Times the layer with out=, in nhwc and with max pooling unless options say otherwise. Exits with 1 on
@@ -147,7 +142,7 @@ def bench(
       lanewise bench matmul 128x768:768x3072
       lanewise bench reorder 1x256x56x56 --stag nchw --dtag nhwc
     """
-    return _bench(_read_entries(**source), layout, target, threads, explain, as_json)
+    return _bench(_read_entries(**options), layout, explain, as_json, **options)
 
 
 @lanewise.command()
@@ -160,19 +155,12 @@ def demo(**options: Any) -> int:
     return _bench(resnet50.layers(), **options)
 
 
-def _bench(
-    entries: Sequence[Entry],
-    layout: str | None,
-    target: str | None,
-    threads: int | None,
-    explain: bool,
-    as_json: bool,
-) -> int:
-    with _settings(target, threads) as facts:
+def _bench(entries: Sequence[Entry], layout: str | None, explain: bool, as_json: bool, **options: Any) -> int:
+    with _settings(options) as facts:
         _require_means(entries, facts)
-        facts["peak_gflops"] = peak = _peak_gflops(facts)
+        facts |= _peak(facts, entries[0].types)
         benches = [
-            benching.bench(entry, each_layout, peak)
+            benching.bench(entry, each_layout, facts["peak_gflops"])
             for entry in tables.with_progress(entries)
             for each_layout in _layouts(entry.problem.driver, (layout or _TIMED_LAYOUT,))
         ]
@@ -184,11 +172,11 @@ def _bench(
 
 
 def _read_entries(driver: str, texts: Sequence[str], files: Sequence[str], **flags: Any) -> list[Entry]:
-    given = {flag: value for flag, value in flags.items() if value is not None}
+    given = {flag: value for flag, value in flags.items() if value is not None and flag in Options._fields}
     for flag in given:
         # --mb is let through, so that one command line serves a folder of lists for every driver.
-        if flag != "mb" and flag not in DRIVERS[driver].flags:
-            raise ValueError(f"--{flag} does not apply to {driver}")
+        if flag not in ("mb", "dtype", *DRIVERS[driver].flags):
+            raise ValueError(f"--{flag.replace('_', '-')} does not apply to {driver}")
     options = Options(**given)
     entries = [parse(driver, text, options) for text in texts]
     for file in files:
@@ -208,8 +196,10 @@ def _require_means(entries: Sequence[Entry], facts: Mapping[str, Any]) -> None:
         require_memory(entry.problem, entry.types)
 
 
-def _peak_gflops(facts: Mapping[str, Any]) -> float | None:
-    return None if facts["emulated"] else machine.measure_peak_gflops()
+def _peak(facts: Mapping[str, Any], types: Types) -> dict[str, Any]:
+    dtype = machine.peak_dtype(types)
+    rate = None if facts["emulated"] else machine.measure_peak_gflops(dtype)
+    return {"peak_gflops": rate, "peak_dtype": TYPE_NAMES[dtype]}
 
 
 def _layouts(driver: str, wanted: Sequence[str]) -> Sequence[str | None]:
@@ -221,12 +211,14 @@ def _exit_status(checks: Sequence[checking.Check]) -> int:
 
 
 @contextlib.contextmanager
-def _settings(target: str | None, threads: int | None) -> Iterator[dict[str, Any]]:
+def _settings(options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """Applies the options for a while, and describes the machine under them."""
     with contextlib.ExitStack() as stack:
-        if target is not None:
+        if (target := options["target"]) is not None:
             stack.enter_context(lw.target(target))
-        if threads is not None:
+        if precision := options["precision"]:
+            stack.enter_context(lw.precision(precision))
+        if threads := options["threads"]:
             stack.callback(lw.set_num_threads, lw.get_num_threads())
             lw.set_num_threads(threads)
         yield dict(machine.describe())

@@ -66,9 +66,9 @@ def parse(driver: str, text: str, options: Options = _NO_OPTIONS) -> Entry:
         unquoted, repeats = _split_repeats(text.strip().replace('"', ""))
         sizes, _, name = unquoted.partition("n")
         problem = DRIVERS[driver].read(sizes.strip("_"), options)
-        return Entry(problem, name, repeats, Types.read(options.dtype, has_weights(problem), options.group_size))
     except ValueError as error:
         raise ValueError(f"{driver} problem {text!r}: {error}") from None
+    return Entry(problem, name, repeats, Types.read(options.dtype, has_weights(problem), options.group_size))
 
 
 def read_batch(driver: str, path: str | os.PathLike[str], options: Options = _NO_OPTIONS) -> list[Entry]:
@@ -226,9 +226,9 @@ class Driver(NamedTuple):
 
 
 DRIVERS = {
-    "conv": Driver(_read_conv, ("mb", "layout")),
-    "ip": Driver(_read_ip, ("mb",)),
-    "matmul": Driver(_read_matmul),
+    "conv": Driver(_read_conv, ("mb", "layout", "group_size")),
+    "ip": Driver(_read_ip, ("mb", "group_size")),
+    "matmul": Driver(_read_matmul, ("group_size",)),
     "pool": Driver(_read_pool, ("mb", "layout", "alg")),
     "reorder": Driver(_read_reorder, ("stag", "dtag")),
 }

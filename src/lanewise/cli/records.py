@@ -11,7 +11,7 @@ import click
 
 from lanewise.cli.benching import NOT_A_TIME, Bench, Cost, Count, Speed, by_driver, total
 from lanewise.cli.checking import Check
-from lanewise.core.problems import PoolProblem, Problem, ReorderProblem
+from lanewise.core.problems import flags_of
 
 Record = dict[str, Any]
 
@@ -39,21 +39,12 @@ def show_benches(machine: Mapping[str, Any], benches: Sequence[Bench]) -> None:
     show({"machine": machine, **note, "passed": passed, "results": results, "totals": totals})
 
 
-def flags_of(problem: Problem) -> dict[str, str]:
-    """What a problem's string leaves out."""
-    if isinstance(problem, PoolProblem):
-        return {"alg": problem.kind}
-    if isinstance(problem, ReorderProblem):
-        return {"stag": problem.source, "dtag": problem.destination}
-    return {}
-
-
 def _check(check: Check) -> Record:
     problem = check.entry.problem
     return {
         "driver": problem.driver,
         "problem": str(problem),
-        **flags_of(problem),
+        **flags_of(problem, check.entry.types),
         "name": check.entry.name,
         "repeats": check.entry.repeats,
         "passed": check.passed,

@@ -11,15 +11,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Column, Table
 from rich.text import Text
 
-from lanewise.cli.benching import NOT_A_TIME, Bench, Cost, Count, by_driver, total
+from lanewise.cli.benching import NOT_A_TIME, Bench, Cost, Count, by_driver, total, unit_of
 from lanewise.cli.checking import Check
 from lanewise.cli.problem_strings import Entry, abbreviate
-from lanewise.cli.records import flags_of
+from lanewise.core.problems import TYPES, flags_of
 from lanewise.runtime.toolchain import INSTALL_LINKER, INSTALL_QEMU
 
 Item = TypeVar("Item")
 
-_LIMIT_HEADINGS = {"GFLOP/s": "of peak", "GB/s": "of copy"}
+_LIMIT_HEADINGS = {"GFLOP/s": "of peak", "GOP/s": "of peak", "GB/s": "of copy"}
 
 
 def with_progress(items: Sequence[Item]) -> Iterator[Item]:
@@ -38,7 +38,7 @@ def with_progress(items: Sequence[Item]) -> Iterator[Item]:
 
 
 def show_info(info: Mapping[str, Any]) -> None:
-    peak = info["peak_gflops"]
+    peak, dtype = info["peak_gflops"], info["peak_dtype"]
     _show_facts(
         {
             "lanewise": f"{info['version']}, with LLVM {info['llvm']}",
@@ -48,7 +48,9 @@ def show_info(info: Mapping[str, Any]) -> None:
             "Emulated": ", ".join(info["emulated_targets"]),
             **{tool: path or f"missing: {_installation(tool)}" for tool, path in info["tools"].items()},
             "Threads": str(info["threads"]),
-            "Peak": "none: the target is not native" if peak is None else f"{peak:,.0f} GFLOP/s in f32, measured now",
+            "Peak": "none: the target is not native"
+            if peak is None
+            else f"{peak:,.0f} GFLOP/s in {dtype}, measured now",
             **_cache_facts(info["cache"]),
         }
     )
@@ -72,6 +74,8 @@ def show_checks(machine: Mapping[str, Any], checks: Sequence[Check], left_out: i
     _print(_setting(machine), "")
     _console().print(table)
     _print("", "Each figure is the largest error over the largest exact output.")
+    if checks[0].entry.types.destination.bits < 32:
+        _print("One rounding to the result's type is not counted.")
     _show_verdict(checks)
     if left_out:
         _print(f"Left out as too large: {left_out}.")
@@ -139,7 +143,9 @@ def _cache_facts(cache: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _setting(machine: Mapping[str, Any]) -> str:
-    peak = f", peak {machine['peak_gflops']:,.0f} GFLOP/s" if machine.get("peak_gflops") else ""
+    peak = ""
+    if rate := machine.get("peak_gflops"):
+        peak = f", {machine['peak_dtype']} peak {rate:,.0f} {unit_of(TYPES[machine['peak_dtype']])}"
     runner = "qemu" if machine["emulated"] else machine["cpu"]
     return f"{runner}: {machine['target']}, {_count(machine['threads'], 'thread')}{peak}"
 

@@ -13,9 +13,9 @@ import numpy as np
 
 import lanewise as lw
 from lanewise import reference
+from lanewise.api import settings
 from lanewise.api.arrays import numpy_dtype
 from lanewise.cli.data import Array, Stored, Tensor, converted
-from lanewise.cli.data import relative_error as relative_error
 from lanewise.cli.scales import Scales
 from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32
 from lanewise.core.layout import Layout, channel_order, parse_layout
@@ -28,12 +28,14 @@ from lanewise.core.problems import (
     Problem,
     ReorderProblem,
     Types,
+    has_weights,
 )
 from lanewise.core.window import Axis
 
 LAYOUTS = ("nchw", "nhwc")  # channels first and channels last, at any rank
 ERROR_BOUND = 1e-5
 _FLOAT64_BOUND = 1e-12
+_BFLOAT16_FACTORS_BOUND = 2**-6  # each factor is off by up to 2**-8 of itself
 _SPREAD_BEFORE_INTEGERS = 100  # enough for some to saturate
 _lw: Any = lw
 
@@ -132,7 +134,11 @@ def recipe_for(problem: Problem, layout: str = "nchw", types: Types = ALL_FLOAT3
     x, *others = (t._replace(dtype=dtype) for t, dtype in zip(recipe.operands, (source, weights, bias), strict=False))
     if source.bits > 8 and destination.kind != "float" and not others:
         x = x._replace(spread=_SPREAD_BEFORE_INTEGERS)
-    bound = 0 if is_exact else min(recipe.bound, _FLOAT64_BOUND) if source == destination == FLOAT64 else recipe.bound
+    bound = 0 if is_exact else recipe.bound
+    if source == destination == FLOAT64:
+        bound = min(bound, _FLOAT64_BOUND)
+    elif settings.current().precision == "bf16" and has_weights(problem) and source.kind == "float":
+        bound = _BFLOAT16_FACTORS_BOUND
     return replace(recipe, operands=(x, *others), output=recipe.output._replace(dtype=destination), bound=bound)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from lanewise.core.dtypes import CONVERTIBLE, FLOAT32, INT8, INT32, DType
 from lanewise.core.window import Axis
@@ -34,11 +34,14 @@ class Types(NamedTuple):
         source, *others = (TYPES[name] for name in names)
         if not others:
             others = [INT8, INT32] if has_weights and source.kind != "float" else [source]
-        return cls(source, others[0] if has_weights else source, others[-1], group_size)
+        types = cls(source, others[0] if has_weights else source, others[-1], group_size)
+        if group_size and not types.are_scaled:
+            raise ValueError(f"a group size needs quantised weights, as in f32:s4:f32, but dtype is {text!r}")
+        return types
 
     def text(self, has_weights: bool) -> str:
         names = [TYPE_NAMES[dtype] for dtype in (self.source, *[self.weights] * has_weights, self.destination)]
-        return names[0] if Types.read(names[0], has_weights, self.group_size) == self else ":".join(names)
+        return names[0] if Types.read(names[0], has_weights)[:3] == self[:3] else ":".join(names)
 
     @property
     def are_scaled(self) -> bool:
@@ -125,6 +128,10 @@ class PoolProblem:
     axes: tuple[Axis, ...]
     kind: PoolKind = "max"
 
+    @property
+    def flags(self) -> dict[str, str]:
+        return {"alg": self.kind}
+
     def __str__(self) -> str:
         return f"mb{self.batch}ic{self.channels}" + _window_text(self.axes)
 
@@ -138,6 +145,10 @@ class ReorderProblem:
     source: str
     destination: str
 
+    @property
+    def flags(self) -> dict[str, str]:
+        return {"stag": self.source, "dtag": self.destination}
+
     def __str__(self) -> str:
         return _shape_text(self.shape)
 
@@ -145,5 +156,13 @@ class ReorderProblem:
 Problem = ConvProblem | LinearProblem | MatmulProblem | PoolProblem | ReorderProblem
 
 
-def has_weights(problem: Problem) -> bool:
-    return isinstance(problem, ConvProblem | LinearProblem | MatmulProblem)
+def has_weights(problem: Any) -> bool:
+    return problem.driver in ("conv", "deconv", "ip", "matmul")
+
+
+def flags_of(problem: Any, types: Types = ALL_FLOAT32) -> dict[str, str]:
+    """The options of `lanewise bench` that say what a problem's string leaves out."""
+    flags = dict(getattr(problem, "flags", {}))
+    if types != ALL_FLOAT32:
+        flags["dtype"] = types.text(has_weights(problem))
+    return flags | {"group-size": str(types.group_size)} if types.group_size else flags

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View
 from lanewise.kernels.fold import Accumulator, Fold
+from lanewise.targets import WordProduct
 
 
 class Peak(NamedTuple):
     chains: int
     steps: int
+    words: WordProduct | None
     source: View
     """Holds a vector for each chain, and one more."""
     destination: View
@@ -18,7 +20,7 @@ class Peak(NamedTuple):
 
 
 def multiply_add_chains(k: Kernel, spec: Peak) -> None:
-    source, totals = k.array(spec.source), [Accumulator(k, Fold("dot")) for _ in range(spec.chains)]
+    source, totals = k.array(spec.source), [Accumulator(k, Fold("dot", words=spec.words)) for _ in range(spec.chains)]
     factor = (source + spec.chains * k.lanes).load()
     for index, total in enumerate(totals):
         total.add((source + index * k.lanes).load())
