@@ -8,6 +8,8 @@ from lanewise.api.exporting import export
 from lanewise.api.functions import adaptive_avg_pool, avg_pool, conv, linear, matmul, max_pool, reorder
 from lanewise.api.layers import AvgPool, Conv, Linear, MaxPool
 from lanewise.api.normalization import *  # noqa: F403
+from lanewise.api.quantization import dequantize, quantize
+from lanewise.api.quantized import Quantized
 from lanewise.api.recurrent import *  # noqa: F403
 from lanewise.api.resampling import *  # noqa: F403
 from lanewise.api.settings import get_num_threads, precision, set_num_threads, target
@@ -20,15 +22,18 @@ __all__ = [
     "Conv",
     "Linear",
     "MaxPool",
+    "Quantized",
     "adaptive_avg_pool",
     "avg_pool",
     "conv",
+    "dequantize",
     "export",
     "get_num_threads",
     "linear",
     "matmul",
     "max_pool",
     "precision",
+    "quantize",
     "reorder",
     "set_num_threads",
     "target",

@@ -17,8 +17,10 @@ import numpy as np
 from lanewise.api import settings as settings_module
 from lanewise.api.arrays import Array, as_array, as_numbers, as_operand, asked_dtype
 from lanewise.api.explanation import verbose_line
-from lanewise.api.preparation import Prepared, Recipe, make_callable, prepare
+from lanewise.api.preparation import Prepared, Recipe, ScalePlaces, make_callable, prepare
+from lanewise.api.quantized import Quantized, Quantizing, ResultQuantization, Scales
 from lanewise.api.settings import Settings, current_scope
+from lanewise.core.dtypes import DType
 from lanewise.core.expression import Trace, trace
 from lanewise.primitives.planner import Operator
 from lanewise.runtime.memory import ArrayForm
@@ -29,7 +31,7 @@ Post = Callable[..., Any]
 Finder = Callable[[Settings, ArrayForm | None, tuple[ArrayForm, ...]], tuple[Prepared, NativeCall]]
 
 _FUNCTION_PLANS = 1024
-_NO_POST = Trace()
+_NO_POST = Trace(), None
 _recent: dict[Any, NativeCall] = {}
 
 
@@ -43,16 +45,71 @@ def checked_post(post: Any) -> Post:
     return post  # type: ignore[no-any-return]
 
 
+def trace_post(post: Post, parameters: int, dtype: DType | None) -> tuple[Trace, ResultQuantization | None]:
+    """The program up to a last step that quantises, and that step."""
+    ending: ResultQuantization | None = None
+
+    def real_part(*leaves: Any) -> Any:
+        nonlocal ending
+        returned = post(*leaves)
+        if type(returned) is not Quantizing:
+            return returned
+        ending = returned.quantization
+        if dtype not in (None, ending.dtype):
+            raise TypeError(f"dtype is {dtype and dtype.name}, but post quantises to {ending.dtype.name}; leave it out")
+        return returned.real
+
+    return trace(real_part, parameters), ending
+
+
 def call_function(
     operator: Operator, arrays: tuple[Any, ...], bias: Any, post: Post | None, dtype: Any, out: Any
+) -> Any:
+    asked = None if dtype is None else asked_dtype(dtype)
+    traced, ending = _NO_POST if post is None else trace_post(checked_post(post), 0, asked)
+    if ending is None:
+        if Quantized not in map(type, arrays):
+            return _call(operator, arrays, bias, traced, asked, out)
+        return _call_quantized(operator, arrays, bias, traced, asked, out, None)
+    if ending.scales is None:
+        return ending.later(_call_quantized(operator, arrays, bias, traced, None, None, None), out=out)
+    values = _call_quantized(operator, arrays, bias, traced, ending.dtype, ending.values_of(out), ending.scales)
+    return ending.wrap(values, out)
+
+
+def _call_quantized(
+    operator: Operator,
+    arrays: tuple[Any, ...],
+    bias: Any,
+    traced: Trace,
+    dtype: DType | None,
+    out: Any,
+    result_scales: Scales | None,
 ) -> Array:
-    program, captured, numbers = _NO_POST if post is None else trace(checked_post(post))
+    scales = (*(each.scales if isinstance(each, Quantized) else None for each in arrays), result_scales)
+    values = tuple(each.values if isinstance(each, Quantized) else each for each in arrays)
+    return _call(operator, values, bias, traced, dtype, out, scales)
+
+
+def _call(
+    operator: Operator,
+    arrays: tuple[Any, ...],
+    bias: Any,
+    traced: Trace,
+    dtype: DType | None,
+    out: Any,
+    scales: tuple[Scales | None, ...] = (),
+) -> Array:
+    """`scales` are those of each array, and then the result's."""
+    program, captured, numbers = traced
     inputs = arrays if bias is None else (*arrays, bias)
     if captured or numbers:
         inputs = (*inputs, *captured, *as_numbers(numbers))
+    first_scale, places = len(inputs), scale_places(scales, len(inputs)) if scales else ()
+    for each in scales:
+        inputs += each.arrays if each else ()
     # The bias is part of the hint, since only the count of the inputs would tell it from an operand.
-    asked = None if dtype is None else asked_dtype(dtype)
-    hint = (type(operator), operator, program, bias is None, asked, getattr(arrays[-1], "shape", None))
+    hint = (type(operator), operator, program, bias is None, dtype, places, getattr(arrays[-1], "shape", None))
     result: Array | None = _recent.get(hint, decline)(current_scope().settings, out, *inputs)
     if result is not None:
         return result
@@ -66,13 +123,24 @@ def call_function(
         arguments=tuple(range(len(arrays))),
         bias=None if bias is None else len(arrays),
         operands=tuple(range(first_operand, first_operand + len(captured))),
-        numbers=len(inputs) - 1 if numbers else None,
-        dtype=asked,
+        numbers=first_scale - 1 if numbers else None,
+        dtype=dtype,
+        scalings=places[:-1],
+        result_scaling=places[-1] if places else None,
     )
     if len(_recent) >= _FUNCTION_PLANS:
         _recent.clear()
     result, _recent[hint] = run(functools.partial(_find_function, type(operator), recipe), normalised, out)
     return result
+
+
+def scale_places(scales: Sequence[Scales | None], first: int) -> tuple[ScalePlaces | None, ...]:
+    """When their arrays follow each other among those of a call."""
+    places = []
+    for each in scales:
+        places.append(each and each.places(first))
+        first += len(each.arrays) if each else 0
+    return tuple(places)
 
 
 @functools.lru_cache(maxsize=_FUNCTION_PLANS)

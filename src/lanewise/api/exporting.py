@@ -44,6 +44,8 @@ def export(
     if not isinstance(name, str) or not _C_NAME.fullmatch(name):
         error = ValueError if isinstance(name, str) else TypeError
         raise error(f"name is {name!r}; it must be an ASCII letter and up to 63 more letters, digits or underscores")
+    if layer.computes_scales:
+        raise ValueError("the layer's post quantises with a computed scale, which C would not get; give it scale=")
     directory = Path(folder)
     chosen = settings.current()._replace(
         target=named_target(settings.current().target.name if target is None else target, "target"),
@@ -51,12 +53,13 @@ def export(
     )
     x, *operands = examples if isinstance(examples, tuple | list) and examples else [examples]
     forms = tuple(_dense(ArrayForm.of(array)) for array in layer.inputs(x, *operands))
-    prepared, constants = layer.prepare(chosen, forms)
+    prepared, constants = layer.prepare(chosen, forms, None, layer.scale_places(x))
 
     prefix, first_slot = f"lw_{name}", FIRST_INPUT_SLOT + len(forms)
     used = {slot: array for slot, array in enumerate(constants, first_slot) if slot in prepared.plan.slots}
     object_code, weights = export_plan(prefix, chosen.target, prepared.plan, len(forms), used)
     names = [f"in_{each}" if _C_NAME.fullmatch(each) else f"in_{n}" for n, each in enumerate(layer.parameters, 1)]
+    names += ["x_scale", "x_zero_point"][: len(forms) - 1 - len(names)]
     arrays = dict(zip(["x", *names, "y"], [*forms, prepared.result], strict=True))
     header = c_header(name, prefix, chosen.target.name, arrays, len(weights))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +14,30 @@ from lanewise.api.settings import Settings
 from lanewise.core.dtypes import CONVERTIBLE, FLOAT32, FLOAT64, INT32, DType, require
 from lanewise.core.layout import dense_strides
 from lanewise.core.problems import ReorderProblem
-from lanewise.core.program import IDENTITY, Program, after_adding
-from lanewise.core.tensor import Tensor
+from lanewise.core.program import IDENTITY, Program
+from lanewise.core.scales import check_scale_shape
+from lanewise.core.tensor import Scaling, Tensor
 from lanewise.primitives.planner import Destination, Operator, Outcome, Packing, Planner
-from lanewise.primitives.staging import plan_packing
-from lanewise.runtime.memory import ArrayForm, aligned_zeros
+from lanewise.primitives.quantized import plan_quantized, stand_ins
+from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.native import NativeCall, bind
 from lanewise.runtime.plan import FIRST_INPUT_SLOT, RESULT_SLOT, Plan
-from lanewise.targets import host_target, is_emulated
+from lanewise.targets import is_emulated
 
 MAX_ARRAY_BYTES = 2**46
+
+
+class ScalePlaces(NamedTuple):
+    """Where the scale and the zero point of a quantised array are among the arrays of a call."""
+
+    scale: int
+    zero_point: int | None
+    axis: int | None
+    group_size: int | None
+
+    def among(self, tensors: Sequence[Tensor]) -> Scaling:
+        zero_point = None if self.zero_point is None else tensors[self.zero_point]
+        return Scaling(tensors[self.scale], zero_point, self.axis, self.group_size)
 
 
 class Recipe(NamedTuple):
@@ -36,6 +50,9 @@ class Recipe(NamedTuple):
     operands: tuple[int, ...]
     numbers: int | None
     dtype: DType | None = None
+    scalings: tuple[ScalePlaces | None, ...] = ()
+    """Of the leading arguments."""
+    result_scaling: ScalePlaces | None = None
 
 
 class Prepared(NamedTuple):
@@ -43,6 +60,7 @@ class Prepared(NamedTuple):
     result: ArrayForm
     plan: Plan
     packings: tuple[Packing, ...]
+    arguments: tuple[Tensor, ...]
 
 
 def tensor_of(slot: int, form: ArrayForm) -> Tensor:
@@ -59,6 +77,7 @@ def check_bias(bias: Tensor, channels: int) -> None:
 def _computing_dtype(recipe: Recipe, outcome: Outcome, arguments: Sequence[Tensor], result: DType) -> DType:
     """float64 where float32 could not hold an argument, or would round what the result could hold."""
     is_copy = isinstance(outcome.problem, ReorderProblem) and recipe.program == IDENTITY
+    is_copy &= not (recipe.result_scaling or any(recipe.scalings))
     if is_copy and arguments[0].dtype == result:
         return FLOAT32
     require(recipe.operator.names[0], arguments[0].dtype, CONVERTIBLE)
@@ -75,7 +94,9 @@ def prepare(
     """Checks a call and plans it, without compiling. The last `constants` arrays never change."""
     tensors = [tensor_of(FIRST_INPUT_SLOT + index, form) for index, form in enumerate(forms)]
     arguments = [tensors[index] for index in recipe.arguments]
-    outcome = recipe.operator.check(*arguments)
+    for index, places in enumerate(recipe.scalings):
+        arguments[index] = arguments[index]._replace(scaling=places and places.among(tensors))
+    outcome = recipe.operator.check(*stand_ins(arguments))
     real = _computing_dtype(recipe, outcome, arguments, recipe.dtype or outcome.dtype)
     shape, dtype = outcome.shape, numpy_dtype(recipe.dtype or outcome.dtype)
     stored, order = (shape, outcome.order) if outcome.buffer_size is None else ((outcome.buffer_size,), (0,))
@@ -85,25 +106,29 @@ def prepare(
         _check_out(out, stored, dtype)
     result = out or ArrayForm(dtype, stored, tuple(s * dtype.itemsize for s in dense_strides(stored, order)))
 
-    program, operands = recipe.program, [_broadcast(tensors[index], shape) for index in recipe.operands]
-    if recipe.bias is not None:
-        bias, axis = tensors[recipe.bias], outcome.bias_axis % len(shape)
-        check_bias(bias, shape[axis])
-        program = after_adding(len(operands), program)
-        operands.append(bias.restride(shape, [bias.strides[0] * (a == axis) for a in range(len(shape))]))
+    operands = tuple(_broadcast(tensors[index], shape) for index in recipe.operands)
     numbers = None if recipe.numbers is None else tensors[recipe.numbers]
     if numbers and real == FLOAT32:
         numbers = numbers._replace(dtype=real, offset=numbers.size)
-    destination = Destination(tensor_of(RESULT_SLOT, result), program, tuple(operands), numbers)
+    destination = Destination(tensor_of(RESULT_SLOT, result), recipe.program, operands, numbers)
+    if recipe.bias is not None:
+        bias, axis = tensors[recipe.bias], outcome.bias_axis % len(shape)
+        check_bias(bias, shape[axis])
+        destination = destination.first("add", bias.along(axis, shape))
+    result_scaling = recipe.result_scaling and recipe.result_scaling.among(tensors)
+    if result_scaling:
+        check_scale_shape(shape, result_scaling.scale.shape, result_scaling.axis, result_scaling.group_size)
 
     last_slot = FIRST_INPUT_SLOT + len(forms)
     target = dataclasses.replace(settings.target, real_bits=real.bits, lane_bits=real.bits)
     planner = Planner(
         target, settings.threads, range(last_slot - constants, last_slot), allows_bfloat16=settings.precision == "bf16"
     )
-    if destination.tensor.size:
+    if destination.tensor.size and (result_scaling or any(recipe.scalings)):
+        plan_quantized(planner, recipe.operator, outcome, destination, result_scaling, arguments)
+    elif destination.tensor.size:
         recipe.operator.plan(planner, outcome.problem, destination, *arguments)
-    return Prepared(outcome, result, planner.finish(), tuple(planner.packings))
+    return Prepared(outcome, result, planner.finish(), tuple(planner.packings), tuple(arguments))
 
 
 def _broadcast(operand: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -140,34 +165,3 @@ def make_callable(
 
         return emulator.bind(prepared.plan, settings.target, prepared.result, constants)
     return bind(prepared.plan, prepared.result, inputs, constants, takes_out=takes_out, settings=settings)
-
-
-def with_packings(
-    prepared: Prepared,
-    settings: Settings,
-    inputs: int,
-    constants: Sequence[Array],
-    packed: MutableMapping[Packing, Array],
-) -> list[Array]:
-    """The constants, and then the plan's packings of them. `packed` holds those that earlier plans made."""
-    arrays = list(constants)
-    for packing in prepared.packings:
-        buffer = packed.get(packing)
-        if buffer is None:
-            source = constants[packing.copies[0][0].slot - FIRST_INPUT_SLOT - inputs]
-            buffer = packed[packing] = _make_packing(packing, source, settings.threads)
-        arrays.append(buffer)
-    return arrays
-
-
-def _make_packing(packing: Packing, source: Array, threads: int) -> Array:
-    """A packing is plain copies, so this CPU makes it for any target."""
-    buffer = aligned_zeros(packing.size * packing.dtype.itemsize).view(numpy_dtype(packing.dtype))
-    real_bits = 64 if source.dtype in (np.float64, np.int32) else 32
-    planner = Planner(
-        dataclasses.replace(host_target(), real_bits=real_bits, lane_bits=real_bits), threads, runs_once=True
-    )
-    copies = tuple((tensor._replace(slot=FIRST_INPUT_SLOT), place) for tensor, place in packing.copies)
-    plan_packing(planner, packing._replace(copies=copies), tensor_of(RESULT_SLOT, ArrayForm.of(buffer)))
-    bind(planner.finish(), ArrayForm.of(buffer), [], [source], takes_out=True, settings=None)(None, buffer)
-    return buffer

@@ -41,14 +41,12 @@ def decode(stored: Value, dtype: DType, real: Type) -> Value:
 def encode(value: Value, dtype: DType) -> Value:
     storage = storage_of(dtype)
     if dtype.kind != "float":
-        code = _encode_integer(value, dtype)
-        return (code ^ 1 << dtype.bits - 1 if dtype.is_flipped else code).to(storage)
+        return _encode_integer(value, dtype).to(storage)
     if dtype.bits >= 32:
         return value.to(storage)
     single = _round_to_odd(value) if value.type.element == F64 else value
-    if (
-        dtype.specials == "none" and value.type.element == F64
-    ):  # a NaN's sign decides its code, and rounding may lose it
+    # A NaN's sign decides its code, and rounding may lose it.
+    if dtype.specials == "none" and value.type.element == F64:
         single = value.k.intrinsic("copysign", single, (value.bits_as(I64) >> 32).to(I32).bits_as(F32))
     if dtype == FLOAT16 and value.k.target.converts_half:
         return single.to(F16).bits_as(storage)
@@ -112,10 +110,12 @@ def _round_to_odd(value: Value) -> Value:
 
 def _encode_integer(value: Value, dtype: DType) -> Value:
     k, (lowest, highest) = value.k, dtype.integer_range
-    number = select(value == value, value, 0)
+    number = select(value == value, value, 0) if lowest else value
     number = select(number > lowest, number, lowest)
     if dtype.bits == 32 and value.type.element == F32:  # which cannot hold the highest
         saturated: Value = select(number < highest + 1, k.intrinsic("roundeven", number).to(I32), highest)
         return saturated
-    whole = k.intrinsic("roundeven", select(number < highest, number, highest)).to(I32)
+    # In the sum, the last place is worth one, so its low bits are the rounded number.
+    shifted: Value = select(number < highest, number, highest) + 1.5 * 2 ** (52 if value.type.bits == 64 else 23)
+    whole = shifted.bits_as(Type("int", value.type.bits)).to(I32)
     return whole & (1 << dtype.bits) - 1 if dtype.bits < 8 else whole

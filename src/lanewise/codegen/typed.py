@@ -28,7 +28,7 @@ class _Converting(Pointer):
 
     @property
     def name(self) -> str:
-        return self.dtype.name + ".flipped" * self.dtype.is_flipped
+        return self.dtype.name
 
     def at(self, address: Value) -> Pointer:
         return _Converting(address, self.dtype)

@@ -15,7 +15,7 @@ def multiply_add_words(product: WordProduct, a: Value, b: Value, addend: Value) 
     """Adds to each lane the products of the elements that it holds in `a` and in `b`."""
     a, b = unify(a, b)
     if product.intrinsic is None:
-        return addend + a * b
+        return addend + a.to(I32) * b.to(I32)
     element = BF16 if product.a.kind == "float" else Type("int", product.operand_bits or product.a.bits)
     operand = element.vector(a.type.lanes * 32 // element.bits)
     factors = [a.k.pure(operand, f"bitcast {factor.typed} to {operand}") for factor in (a, b)]

@@ -15,8 +15,6 @@ class DType(NamedTuple):
     """A 4-bit element lies in the low bits of a byte of its own."""
     mantissa: int = 0
     specials: Literal["inf and nan", "nan", "none"] = "inf and nan"
-    is_flipped: bool = False
-    """Kernels store it with its top bit flipped, which shifts it into the range of the other signedness."""
 
     @property
     def itemsize(self) -> int:
@@ -36,12 +34,21 @@ class DType(NamedTuple):
         return lowest, lowest + (1 << self.bits) - 1
 
     @property
+    def largest(self) -> int:
+        """Of its finite values."""
+        if self.kind != "float":
+            return self.integer_range[1]
+        reserved = {"inf and nan": 1 << self.mantissa, "nan": 1, "none": 0}[self.specials]
+        exponent, fraction = divmod((1 << self.bits - 1) - 1 - reserved, 1 << self.mantissa)
+        return (1 << self.mantissa) + fraction << exponent - self.bias >> self.mantissa
+
+    @property
     def as_bits(self) -> DType:
         """For a copy, which must keep every pattern."""
         return DType("bits", "opaque", 8 * self.itemsize)
 
     def __repr__(self) -> str:
-        return f"{self.name}:{self.bits}{'^' * self.is_flipped}"
+        return f"{self.name}:{self.bits}"
 
 
 FLOAT64 = DType("float64", "float", 64, 52)
@@ -67,6 +74,7 @@ CONVERTIBLE = (
     DType("int4", "signed", 4),
     DType("uint4", "unsigned", 4),
 )
+QUANTIZED = tuple(dtype for dtype in CONVERTIBLE if dtype not in ARITHMETIC)
 _BY_NAME = {dtype.name: dtype for dtype in CONVERTIBLE}
 
 

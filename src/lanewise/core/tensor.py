@@ -10,6 +10,15 @@ from typing import NamedTuple
 from lanewise.core.dtypes import FLOAT32, DType
 
 
+class Scaling(NamedTuple):
+    """What the elements of a quantised tensor stand for: `(element - zero_point) * scale`, shaped as in ONNX."""
+
+    scale: Tensor
+    zero_point: Tensor | None
+    axis: int | None
+    group_size: int | None
+
+
 class Tensor(NamedTuple):
     """`slot` says which array of the call. Strides and offset count elements."""
 
@@ -18,6 +27,7 @@ class Tensor(NamedTuple):
     strides: tuple[int, ...]
     offset: int = 0
     dtype: DType = FLOAT32
+    scaling: Scaling | None = None
 
     @property
     def size(self) -> int:
@@ -33,6 +43,10 @@ class Tensor(NamedTuple):
         """The caller has checked that the shapes fit."""
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.restride(shape, [0] * (len(shape) - len(strides)) + strides)
+
+    def along(self, axis: int | None, shape: Sequence[int]) -> Tensor:
+        """A vector laid along one axis of a shape, or with no axis a scalar, and broadcast."""
+        return self.restride(shape, [self.strides[0] if each == axis else 0 for each in range(len(shape))])
 
     def narrow(self, axis: int, start: int, size: int, step: int = 1) -> Tensor:
         shape, strides = list(self.shape), list(self.strides)

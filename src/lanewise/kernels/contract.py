@@ -10,7 +10,8 @@ from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import I32
 from lanewise.codegen.values import Index, Truth, Value, ceil_div, select
 from lanewise.codegen.words import sum_type
-from lanewise.kernels.contract_rows import Row, Rows
+from lanewise.kernels.compensation import Compensation
+from lanewise.kernels.contract_rows import Group, Row, Rows
 from lanewise.kernels.contraction import Contraction, Scratch
 from lanewise.kernels.epilogue import Site
 from lanewise.kernels.sweep import flat_index
@@ -55,6 +56,7 @@ class _Task:
         row_tasks = [ceil_div(spec.images, spec.image_block), *(sweep.blocks for sweep in spec.sweeps)]
         position = k.unravel(k.task, [*spec.batch, spec.column_tasks[0], *row_tasks, spec.column_tasks[1]])
         batch, (outside, *row_blocks, inside) = position[:leading], position[leading:]
+        self.batch = batch
         self.panels = k.block(outside + inside, spec.panels_per_task, ceil_div(spec.columns, spec.panel))
         self.b = k.array(spec.b) + offset_of(batch, spec.b.strides[:leading])
         self.site = Site.origin(k, spec.epilogue).at(*batch)
@@ -98,8 +100,8 @@ class _Task:
             for group in rows.groups():
                 runs = rows.runs(group, block.depth, tap_stride)
                 factors = Factors([], rows.depth_stride, b, b_step, spec.b.strides[-3], runs, spec.words, spec.chains)
-                if spec.offset:
-                    factors = factors._replace(initial=self._offset_sums(factors))
+                if spec.compensation:
+                    factors = self._compensated(factors, spec.compensation, block, group)
                 for first, height in self._tiles(*group.rows):
                     if spec.prefetches and not spec.dot:
                         # The first few tiles each fetch one cache line of the next block for each step of depth.
@@ -108,15 +110,11 @@ class _Task:
                         fetched.value += CACHE_LINE // b.element.bytes
                     self._multiply_tile(part, factors, a, first, height)
 
-    def _offset_sums(self, factors: Factors) -> Pointer:
-        """Minus the product of a row of offsets. It holds for one group, since padding is skipped."""
-        k, sums = self.k, self.scratch.offset_sums.of(I32)
-        sums[0] = int.from_bytes(bytes([self.spec.offset & 0xFF]) * 4, "little", signed=True)
-        runs = factors.runs
-        row = factors._replace(rows=[sums], a_step=0, runs=lambda: (run._replace(a_offset=0) for run in runs()))
-        for n, vector in enumerate(outer_tile(k, row._replace(chains=2), self._counts(is_whole=True))[0]):
-            (sums + n * k.lanes).store(-vector)
-        return Pointer(sums.address, I32)
+    def _compensated(self, factors: Factors, compensation: Compensation, block: _Block, group: Group) -> Factors:
+        k, start = self.k, self.scratch.initial_sums.of(I32)
+        taps = (flat_index(tap, [sweep.kernel for sweep in self.spec.sweeps]) for tap in k.grid(group.taps))
+        compensation.write(k, [*self.batch, block.panel], taps, block.first_depth == 0, start, self.spec.panel)
+        return factors._replace(initial=start, flips=compensation.flip_offset != 0)
 
     def write_transposed(self, block: _Block) -> None:
         k, rows, panel = self.k, self.rows, self.spec.panel

@@ -9,11 +9,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from lanewise.codegen.conversions import storage_of
 from lanewise.codegen.function import Variable
 from lanewise.codegen.kernel import Kernel, offset_of
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.typed import typed_pointer
-from lanewise.codegen.types import I32, I64
+from lanewise.codegen.types import I64
 from lanewise.codegen.values import Index, Truth, is_static, minimum, select
 from lanewise.kernels.contraction import Contraction, Scratch, Staging
 from lanewise.kernels.sweep import Range, flat_index
@@ -50,7 +51,9 @@ class Rows:
             sizes = (*spec.staging.spans, spec.staging.pitch)
             self._strides = [math.prod(sizes[axis:]) for axis in range(len(sizes) + 1)]
             corner = [start for start, _ in self._staged_box(spec.staging)]
-            self.a = scratch.staged_a.of(I32 if spec.words else k.real) + -offset_of(corner, self._strides[:-1])
+            self.a = scratch.staged_a.of(storage_of(spec.words.word) if spec.words else k.real) + -offset_of(
+                corner, self._strides[:-1]
+            )
         self.depth_stride = self._strides[-1]
         self._table, self._summary = scratch.rows.of(I64), scratch.groups.of(I64)
         self._groups = self._summary + 2

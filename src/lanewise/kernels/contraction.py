@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from lanewise.codegen.kernel import View
 from lanewise.core.dtypes import DType
+from lanewise.kernels.compensation import Compensation
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.fold import Fold
 from lanewise.kernels.sweep import Sweep
@@ -46,7 +47,7 @@ class Scratch(NamedTuple):
     """The blocks of a thread's scratch memory: their sizes in bytes, or pointers to them."""
 
     tile: Any
-    offset_sums: Any
+    initial_sums: Any
     runs: Any
     rows: Any
     groups: Any
@@ -86,8 +87,7 @@ class Contraction(NamedTuple):
     staging: Staging | None
     words: WordProduct | None
     """Tiles read both factors as words, which the depth and its strides then count."""
-    offset: int
-    """What tiles find added to each element of `a`. Its products are taken off again."""
+    compensation: Compensation | None
     joins_taps: bool
     """Taps along the last axis follow each other in memory, and make one run."""
     is_deep: bool
@@ -132,7 +132,7 @@ class Contraction(NamedTuple):
         staging, packs = self.staging, self.feed not in ("packed", "in place")
         return Scratch(
             tile=real * self.tile_rows * self.tile_pitch,
-            offset_sums=real * self.panel * bool(self.offset),
+            initial_sums=real * self.panel * bool(self.compensation),
             runs=8 * 2 * (self.taps // (self.sweeps[-1].kernel if self.joins_taps else 1)),
             rows=0 if self.has_regular_rows else 8 * 4 * rows,
             groups=8 * (2 + (2 + 2 * len(self.sweeps)) * groups),

@@ -63,6 +63,8 @@ class Site:
                 value = self._pointers[1 + arguments[0]].load(count, stride=stride)
             elif operation == "number":
                 value = self._pointers[-1][arguments[0]].splat(self._k.lanes)
+            elif operation == "constant":
+                value = self._k.constant(arguments[0], self._k.real.vector(self._k.lanes))
             else:
                 value = evaluate(operation, [values[argument] for argument in arguments])
             values.append(value)

@@ -14,6 +14,8 @@ from lanewise.kernels.contraction import DotTile
 from lanewise.kernels.fold import Accumulator, Fold, across_lanes, settle
 from lanewise.targets import WordProduct
 
+_TOP_BITS = 0x80808080 - 2**32
+
 
 class Run(NamedTuple):
     """A stretch of depth: one tap of a convolution, or neighbouring taps."""
@@ -38,6 +40,8 @@ class Factors(NamedTuple):
     unroll: int = 1
     initial: Pointer | None = None
     """What each row of sums starts from."""
+    flips: bool = False
+    """The top bit of each byte of the rows."""
     upcoming: Pointer | None = None
     """Memory to fetch meanwhile, laid out as `b` is."""
 
@@ -62,6 +66,8 @@ def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[li
                 vectors = [(columns + step * f.b_step + n * k.lanes).load(c) for n, c in enumerate(counts)]
                 for row, row_totals in zip(here, chains[step % f.chains], strict=True):
                     scalar = row[step * f.a_step]
+                    if f.flips:
+                        scalar = scalar.splat(k.lanes) ^ _TOP_BITS
                     for total, vector in zip(row_totals, vectors, strict=True):
                         total.add(vector, scalar)
     return [

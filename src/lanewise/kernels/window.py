@@ -39,6 +39,8 @@ class Windows(NamedTuple):
     group_out: int
     source: View
     """Strides: image, channel, spatial…"""
+    zero_point: View | None
+    """To take from each element of the source."""
     weights: View | None
     """Strides: output channel, input channel of the group, tap."""
     epilogue: Epilogue
@@ -71,6 +73,7 @@ class _Task:
         image_stride, self.channel_stride, *self.steps = spec.source.strides
         self.source = k.array(spec.source) + image * image_stride
         self.weights = k.array(spec.weights) if spec.weights else None
+        self.zero_point = k.array(spec.zero_point)[0] if spec.zero_point else None
         self.site = Site.origin(k, spec.epilogue).at(image)
 
     def outer_taps(self, position: Sequence[Index]) -> Iterator[tuple[Index, tuple[Index, ...]]]:
@@ -84,6 +87,9 @@ class _Task:
         assert self.weights and self.spec.weights
         flat = flat_index(tap, [sweep.kernel for sweep in self.spec.sweeps])
         return self.weights + offset_of((out_channel, in_channel, flat), self.spec.weights.strides)
+
+    def centred(self, vector: Value) -> Value:
+        return vector if self.zero_point is None else vector - self.zero_point
 
     def prefetch(self, place: Pointer, elements: int) -> None:
         if self.spec.prefetch_distance is not None:
@@ -122,7 +128,7 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
             place = task.source + offset + first // group_out * group_in + x * task.steps[-1]
             place = place.stepped(distance, task.steps[-1])
             task.prefetch(place, k.lanes * (member == 0))
-            vectors.append(place.load((k.lanes if count is None else count) // group_out * group_in))
+            vectors.append(task.centred(place.load((k.lanes if count is None else count) // group_out * group_in)))
         spread = [lane // group_out * group_in + member for lane in range(k.lanes)]
         return vectors if group_out == 1 else [pick([vector], spread) for vector in vectors]
 
@@ -178,7 +184,9 @@ def window_over_width(k: Kernel, spec: Windows) -> None:
             start.load_phases(stride, len(run), valid, spec.fold.identity)
             for start, (_, valid) in zip(starts, places, strict=True)
         ]
-        return [each[phase] for phase in range(len(run)) for each in loaded for _ in range(spec.tile_channels)]
+        return [
+            task.centred(each[phase]) for phase in range(len(run)) for each in loaded for _ in range(spec.tile_channels)
+        ]
 
     def weights(channel: Index, member: Index, places: list[Any], taps: list[Any], y_tap: Index) -> list[Value]:
         # Weights are zeroed where they meet padding, or an infinite one would make a NaN. Masking the

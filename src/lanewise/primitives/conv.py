@@ -14,6 +14,7 @@ from lanewise.kernels.fold import LONGEST_FLOAT32_SUM, Fold
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.product import plan_product
 from lanewise.primitives.product_blocking import LONGEST_OUTER_KERNEL
+from lanewise.primitives.quantized import ResultAxes
 from lanewise.primitives.sliding import (
     Sliding,
     drop_idle_axes,
@@ -73,6 +74,10 @@ class Convolution(NamedTuple):
             dtype,
             bias_axis=1,
         )
+
+    def result_axes(self, x: Tensor, weight: Tensor) -> tuple[ResultAxes, ResultAxes]:
+        rank = len(x.shape)
+        return (-rank, *[None] * (rank - 1)), (1 - rank, *[None] * (rank - 1))
 
     def plan(self, planner: Planner, problem: ConvProblem, destination: Destination, *tensors: Tensor) -> None:
         x, weight = tensors

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lanewise.core.dtypes import require
+from lanewise.core.dtypes import ARITHMETIC, require
 from lanewise.core.problems import LinearProblem, MatmulProblem
 from lanewise.core.tensor import Tensor, merge_axes
 from lanewise.core.window import Axis
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.product import plan_product
+from lanewise.primitives.quantized import ResultAxes
 from lanewise.primitives.staging import in_order, usable
 from lanewise.primitives.words import FACTORS, product_dtype
 
@@ -35,6 +36,9 @@ class InnerProduct(NamedTuple):
         return Outcome(
             problem, (*x.shape[:-1], features), tuple(range(len(x.shape))), product_dtype(self.names, x, weight, depth)
         )
+
+    def result_axes(self, x: Tensor, weight: Tensor) -> tuple[ResultAxes, ResultAxes]:
+        return (*range(-len(x.shape), -1), None), (-1, None)
 
     def plan(self, planner: Planner, problem: LinearProblem, destination: Destination, *tensors: Tensor) -> None:
         x, weight = tensors
@@ -64,6 +68,12 @@ class MatrixProduct(NamedTuple):
             problem, shape, tuple(range(len(shape))), product_dtype(self.names, tensors[0], tensors[1], left[-1])
         )
 
+    def result_axes(self, a: Tensor, b: Tensor) -> tuple[ResultAxes, ResultAxes]:
+        has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
+        a_axes = (*range(1 - len(a.shape) - has_columns, -has_columns), None)
+        batch = range(1 - len(b.shape) - has_rows, -1 - has_rows)
+        return a_axes, (*batch, None, -1) if has_columns else (None,)
+
     def plan(self, planner: Planner, problem: MatmulProblem, destination: Destination, *tensors: Tensor) -> None:
         a, b = tensors
         if len(b.shape) == 1:
@@ -78,7 +88,7 @@ def _plan(planner: Planner, a: Tensor, b: Tensor, destination: Destination, fixe
     """`a` is [batch…, row, depth] and `b` is [batch…, column, depth]."""
     *leading, columns = destination.tensor.shape
     rank, depth = len(leading) + 1, a.shape[-1]
-    if columns == 1 and a.strides[-2] == 1 != a.strides[-1] and leading[-1] > 1:
+    if columns == 1 and a.strides[-2] == 1 != a.strides[-1] and leading[-1] > 1 and b.dtype in ARITHMETIC:
         # A column-major matrix times a vector is the vector times a row-major matrix.
         turned = destination.view(lambda t: t.transpose(*range(rank - 2), rank - 1, rank - 2))
         return _plan(planner, b, a, turned, fixed=False)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from lanewise.codegen.kernel import Kernel, Runtime, View, carve, scratch_bytes, separate, slots_of
 from lanewise.core.dtypes import FLOAT32, FLOAT64, DType
 from lanewise.core.layout import Order
-from lanewise.core.program import IDENTITY, Program
+from lanewise.core.program import IDENTITY, Instruction, Program, chain, single_step
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
 from lanewise.kernels.epilogue import Epilogue
@@ -19,6 +19,8 @@ from lanewise.targets import Target
 
 CYCLES_PER_THREAD = 2500
 """Less work than this does not repay waking a thread."""
+OWN_BUFFER = -1
+"""The slot of a place in a buffer that is not reserved yet."""
 
 
 class Destination(NamedTuple):
@@ -38,6 +40,26 @@ class Destination(NamedTuple):
 
     def view(self, change: Callable[[Tensor], Tensor]) -> Destination:
         return self.with_tensors([change(tensor) for tensor in self.tensors])
+
+    def first(self, operation: str, *operands: Tensor | int) -> Destination:
+        """With one more step, before the program."""
+        step, tensors = self._step(operation, operands)
+        return self._replace(program=chain(step, self.program), operands=tensors)
+
+    def then(self, operation: str, *operands: Tensor | int) -> Destination:
+        """With one more step, after the program."""
+        step, tensors = self._step(operation, operands)
+        return self._replace(program=chain(self.program, step), operands=tensors)
+
+    def _step(self, operation: str, operands: Sequence[Tensor | int]) -> tuple[Program, tuple[Tensor, ...]]:
+        tensors, leaves = list(self.operands), []
+        for operand in operands:
+            if isinstance(operand, int):
+                leaves.append(Instruction("constant", (operand,)))
+            else:
+                leaves.append(Instruction("operand", (len(tensors),)))
+                tensors.append(operand)
+        return single_step(operation, *leaves), tuple(tensors)
 
     def epilogue(self, lane_axis: int) -> Epilogue:
         def operand_view(tensor: Tensor) -> View:
@@ -82,15 +104,27 @@ class Operator(Protocol):
 
 
 class Packing(NamedTuple):
-    """A buffer made by copies from one constant, so that it can be made once. The rest of it is zeros."""
+    """A buffer that follows from constants and earlier packings, so that it can be made once.
+
+    It starts as zeros, and `fill(planner, buffer, *arguments)` plans the rest. That runs on this CPU for any target.
+    """
 
     size: int
-    copies: tuple[tuple[Tensor, Tensor], ...]
-    """Each is a source, and its place in the buffer."""
+    dtype: DType
+    fill: Callable[..., None]
+    arguments: tuple[Any, ...]
 
     @property
-    def dtype(self) -> DType:
-        return self.copies[0][1].dtype
+    def sources(self) -> list[Tensor]:
+        return list(_tensors_in(self.arguments))
+
+
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor) and value.slot != OWN_BUFFER:
+        yield value
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _tensors_in(item)
 
 
 class Planner:
@@ -111,7 +145,7 @@ class Planner:
         self._workspace: list[int] = []
 
     def is_constant(self, tensor: Tensor) -> bool:
-        return tensor.slot in self._constant_slots
+        return tensor.slot in range(self._constant_slots.start, self._constant_slots.stop + len(self.packings))
 
     def threads_for(self, cycles: float) -> int:
         return max(1, min(self.threads, int(cycles // CYCLES_PER_THREAD)))
@@ -142,9 +176,16 @@ class Planner:
         self._workspace.append(size * dtype.itemsize)
         return Tensor(WORKSPACE_SLOT, (size,), (1,), offset, dtype)
 
-    def reserve_packing(self, packing: Packing) -> Tensor:
-        self.packings.append(packing)
-        return Tensor(self._constant_slots.stop + len(self.packings) - 1, (packing.size,), (1,), 0, packing.dtype)
+    def derive(self, size: int, dtype: DType, fill: Callable[..., None], *arguments: Any) -> Tensor:
+        """A buffer that `fill` makes from its arguments: once if they are all constant, else on each call."""
+        packing = Packing(size, dtype, fill, arguments)
+        if not all(map(self.is_constant, packing.sources)):
+            buffer = self.reserve_workspace(size, dtype)
+            fill(self, buffer, *arguments)
+            return buffer
+        if packing not in self.packings:
+            self.packings.append(packing)
+        return Tensor(self._constant_slots.stop + self.packings.index(packing), (size,), (1,), 0, dtype)
 
     def finish(self) -> Plan:
         return Plan(tuple(self._steps), carve(self._workspace)[-1])
@@ -158,6 +199,10 @@ def view_of(tensor: Tensor, *lane_axes: int) -> View:
         if stride in (0, 1) or tensor.shape[axis] == 1:
             strides[axis] = 1 if tensor.shape[axis] == 1 else stride
     return View(Runtime(tensor.slot), Runtime(tensor.offset), tuple(strides), tensor.dtype)
+
+
+def zero_point_view(tensor: Tensor) -> View | None:
+    return view_of(tensor.scaling.zero_point) if tensor.scaling and tensor.scaling.zero_point else None
 
 
 def sweep_of(axis: Axis, block: int) -> Sweep:

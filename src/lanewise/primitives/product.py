@@ -9,22 +9,23 @@ from collections.abc import Sequence
 from lanewise.codegen.conversions import is_cheap_to_read
 from lanewise.codegen.kernel import Runtime, View
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
-from lanewise.core.dtypes import WORD, DType
-from lanewise.core.layout import dense_strides
+from lanewise.core.dtypes import DType
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
+from lanewise.kernels.compensation import Compensation
 from lanewise.kernels.contract import contract
 from lanewise.kernels.contraction import Contraction, Staging
 from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
-from lanewise.primitives.planner import Destination, Planner, count_blocks, sweep_of, view_of
+from lanewise.primitives.panels import column_sums, pack_panels, panel_view
+from lanewise.primitives.planner import Destination, Planner, count_blocks, sweep_of, view_of, zero_point_view
 from lanewise.primitives.product_blocking import (
     Product,
     Tiling,
     choose_partition,
     choose_tiling,
 )
-from lanewise.primitives.staging import in_order, pack
-from lanewise.primitives.words import as_words, choose_words, keeping_integers, staged_dtype
+from lanewise.primitives.staging import in_order
+from lanewise.primitives.words import as_words, choose_words, flip_offset, keeping_integers
 
 _LEAST_STAGED_DEPTH = 16  # fewer planes than this are read as well where they lie
 _FEW_ROWS = 12
@@ -54,12 +55,14 @@ def plan_product(
     images, last, words = a.shape[len(batch)], axes[-1], choose_words(planner, a, b)
     if words:
         target, depth = dataclasses.replace(target, lane_bits=32), math.ceil(elements / words.group)
-        a_dtype, b_dtype = staged_dtype(words, a.dtype), words.b
-        a = as_words(a, words) or a
+        a_dtype, b_dtype, flip, in_place = words.a, words.b, flip_offset(words, a.dtype), as_words(a, words)
+        if flip or a.dtype == a_dtype:
+            a_dtype = a_dtype.as_bits
+            a = a._replace(dtype=a_dtype)
+        a, stages_a = in_place or a, in_place is None
         destination = keeping_integers(destination) if words.a.kind != "float" else destination
-        stages_a = a.dtype != WORD
     else:
-        depth, a_dtype = elements, planner.real
+        depth, a_dtype, flip = elements, planner.real, 0
         # Few rows wait on memory, so a narrow `b` is best widened in registers. Many would widen it again and again.
         is_read_seldom = images * math.prod(axis.out for axis in axes) <= _FEW_ROWS
         b_dtype = b.dtype if is_read_seldom and is_cheap_to_read(b.dtype, target) else planner.real
@@ -100,6 +103,14 @@ def plan_product(
     if staging:
         taps_touch = last.kernel > 1 and last.dilation == 1 and not staging.transposed_step
     is_short = (product.terms <= _SHORT_SUM or transposes_result) and len(destination.program) <= MAX_UNROLLED_PROGRAM
+    compensation = None
+    if tiling.feed == "packed":
+        panels = pack_panels(planner, b, tiling.panel, b_dtype, words.group if words else 1)
+        b_view = panel_view(panels._replace(dtype=words.word) if words else panels)
+        if words and (flip or a.scaling):
+            compensation = Compensation(view_of(column_sums(planner, panels, words)), zero_point_view(a), flip)
+    else:
+        b_view = _unpacked_view(planner, b, tiling)
     spec = Contraction(
         batch=tuple(map(Runtime, batch)),
         images=1 if is_one_image else Runtime(product.row_shape[0]),
@@ -113,7 +124,7 @@ def plan_product(
         panels_per_task=Runtime(partition.panels_per_task),
         column_tasks=tuple(map(Runtime, (column_tasks, 1) if partition.columns_outside else (1, column_tasks))),
         a=view_of(a, -1),
-        b=_feed_view(planner, b, tiling, b_dtype, words.group if words else None),
+        b=b_view,
         epilogue=destination.epilogue(-2 if transposes_result else -1),
         tile_rows=tiling.rows,
         chains=tiling.chains,
@@ -122,7 +133,7 @@ def plan_product(
         dot=tiling.dot,
         staging=staging,
         words=words,
-        offset=0 if not a_dtype.is_flipped else 128 if a_dtype.kind == "signed" else -128,
+        compensation=compensation,
         joins_taps=taps_touch and not is_deep and (is_dot or tiling.feed != "in place"),
         is_deep=is_deep,
         tap_block=tiling.tap_block,
@@ -184,46 +195,15 @@ def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], dtype: DTyp
     return Staging(box, whole_axes, pitch, a.strides[-2], Runtime(depth), dtype)
 
 
-def _feed_view(planner: Planner, b: Tensor, tiling: Tiling, packed_dtype: DType, word_group: int | None) -> View:
+def _unpacked_view(planner: Planner, b: Tensor, tiling: Tiling) -> View:
     """`b` with an axis of panels, laid out as the tiling reads it."""
     rank, columns = len(b.shape), b.shape[-3]
-    if tiling.feed == "packed":
-        panels = _pack_panels(planner, b, tiling.panel, packed_dtype, word_group or 1)
-        packed = view_of(panels._replace(dtype=WORD) if word_group else panels)
-        return packed._replace(strides=(*packed.strides[:-3], 1, panels.shape[-1] * tiling.panel, tiling.panel))
     if tiling.dot:
         b = in_order(planner, b, tuple(range(rank)), expand=(rank - 2, rank - 1))
     panels = b.split(rank - 3, math.ceil(columns / tiling.panel), tiling.panel)
     if columns == 1:
         panels = panels.restride(panels.shape, (*panels.strides[:-3], 1, *panels.strides[-2:]))
     return view_of(panels, -3, -1)
-
-
-def _pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType, group: int) -> Tensor:
-    """[batch…, panel, column, tap, depth], stored with columns innermost, and padded to whole panels.
-
-    Its depth, strides and offset count groups of elements, which lie side by side.
-    """
-    axis, (columns, taps, depth) = len(b.shape) - 3, b.shape[-3:]
-    batch = [size if stride else 1 for size, stride in zip(b.shape[:axis], b.strides, strict=False)]
-    source = b.restride((*batch, columns, taps, depth), b.strides)
-    shape = (*batch, math.ceil(columns / panel), panel, taps, math.ceil(depth / group))
-    order = (*range(axis + 1), axis + 2, axis + 3, axis + 1)
-    place = Tensor(0, (*shape, group), dense_strides((*shape, group), (*order, axis + 4)), 0, dtype)
-    copies = [(source, place)]
-    for source_axis, place_axis, size, block in ((axis + 2, axis + 3, depth, group), (axis, axis, columns, panel)):
-        whole, rest = divmod(size, block)
-        copies = [
-            (
-                part.narrow(source_axis, first * block, count * width).split(source_axis, count, width),
-                where.narrow(place_axis, first, count).narrow(place_axis + 1, 0, width),
-            )
-            for part, where in copies
-            for first, count, width in ((0, whole, block), (whole, 1, rest))
-        ]
-    buffer = pack(planner, place.size, copies, zeroed=depth % group > 0)
-    groups = buffer.restride(shape, dense_strides(shape, order))._replace(offset=buffer.offset // group)
-    return groups.broadcast((*b.shape[:axis], *shape[axis:]))
 
 
 def _describe(name: str, tiling: Tiling, spec: Contraction) -> str:

@@ -30,6 +30,7 @@ from lanewise.primitives.planner import (
     even_block,
     sweep_of,
     view_of,
+    zero_point_view,
 )
 from lanewise.primitives.staging import in_order, usable
 from lanewise.targets import Target
@@ -127,7 +128,13 @@ def plan_over_planes(planner: Planner, job: Sliding, destination: Destination) -
 
 def _free_registers(job: Sliding, target: Target) -> int:
     decoding = 0 if is_cheap_to_read(job.x.dtype, target) else target.registers // 3
-    return target.registers // (3 if job.fold.wide else 1) - 1 - target.product_temporaries - decoding
+    return (
+        target.registers // (3 if job.fold.wide else 1)
+        - 1
+        - target.product_temporaries
+        - decoding
+        - bool(job.x.scaling)
+    )
 
 
 def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: int, streams: bool) -> WindowTile:
@@ -268,6 +275,7 @@ def _add(planner: Planner, job: Sliding, destination: Destination, blocking: _Bl
             group_in=job.group_in,
             group_out=job.group_out,
             source=view_of(job.x, 1 if lane_axis == 1 else -1),
+            zero_point=zero_point_view(job.x),
             weights=job.weights and view_of(job.weights, 0, 2),
             epilogue=written.epilogue(lane_axis or 1),
             tile=blocking.tile,

@@ -9,29 +9,21 @@ from contextlib import contextmanager
 from lanewise.core.dtypes import DType
 from lanewise.core.layout import Order, dense_strides
 from lanewise.core.tensor import Tensor
-from lanewise.primitives.planner import Destination, Packing, Planner
+from lanewise.primitives.planner import OWN_BUFFER, Destination, Planner
 from lanewise.primitives.reorder import plan_copy, plan_zeros
 
 
 def pack(planner: Planner, size: int, copies: Sequence[tuple[Tensor, Tensor]], zeroed: bool = False) -> Tensor:
-    """A buffer filled by copies: once if their source is a constant, else on each call. `zeroed` clears the rest."""
-    packing = Packing(size, tuple(copies))
-    if planner.is_constant(copies[0][0]):
-        return planner.reserve_packing(packing)
-    buffer = planner.reserve_workspace(size, packing.dtype)
-    if zeroed:
+    """A buffer filled by copies from sources to places in it. `zeroed` clears the rest."""
+    placed = tuple((source._replace(scaling=None), place._replace(slot=OWN_BUFFER)) for source, place in copies)
+    return planner.derive(size, copies[0][1].dtype, _copy_all, placed, zeroed)
+
+
+def _copy_all(planner: Planner, buffer: Tensor, copies: Sequence[tuple[Tensor, Tensor]], zeroed: bool) -> None:
+    if zeroed and not planner.runs_once:
         plan_zeros(planner, buffer)
-    plan_packing(planner, packing, buffer)
-    return buffer
-
-
-def plan_packing(planner: Planner, packing: Packing, buffer: Tensor) -> None:
-    for source, place in packing.copies:
-        plan_copy(
-            planner,
-            source,
-            Destination(place._replace(slot=buffer.slot, offset=buffer.offset + place.offset)),
-        )
+    for source, place in copies:
+        plan_copy(planner, source, Destination(place._replace(slot=buffer.slot, offset=buffer.offset + place.offset)))
 
 
 def in_order(
@@ -44,7 +36,7 @@ def in_order(
     if place.dtype == tensor.dtype and source.broadcast(shape).strides == place.broadcast(shape).strides:
         return tensor
     buffer = pack(planner, math.prod(shape), [(source, place)])
-    return buffer.restride(shape, place.strides).broadcast(tensor.shape)
+    return buffer.restride(shape, place.strides).broadcast(tensor.shape)._replace(scaling=tensor.scaling)
 
 
 @contextmanager

@@ -34,7 +34,9 @@ def choose_words(planner: Planner, a: Tensor, b: Tensor) -> WordProduct | None:
     """`b` is [batch…, column, tap, depth]. None means float multiply-adds."""
     available, (columns, _, depth) = word_products(planner.target), b.shape[-3:]
     if a.dtype.kind != "float" and depth:
-        return next(p for p in available if p.a.kind != "float" and (p.b.bits > 8 or b.dtype == p.b))
+        return next(
+            p for p in available if p.a.kind != "float" and (p.b.bits > 8 or (b.dtype == p.b and a.dtype.bits == 8))
+        )
     is_allowed = a.dtype == b.dtype == BFLOAT16 or planner.allows_bfloat16
     # An odd depth would pair a zero weight with whatever follows a row, and that may be a NaN.
     is_suited = depth % 2 == 0 and depth >= _LEAST_BFLOAT16_DEPTH and 2 * columns >= planner.target.lanes
@@ -43,18 +45,19 @@ def choose_words(planner: Planner, a: Tensor, b: Tensor) -> WordProduct | None:
     return None
 
 
-def staged_dtype(product: WordProduct, a: DType) -> DType:
-    """An instruction that takes the other signedness gets each byte with its top bit flipped."""
-    return a._replace(is_flipped=True) if product.a.bits == 8 and product.a != a else product.a
+def flip_offset(product: WordProduct, a: DType) -> int:
+    """An instruction that takes the other signedness gets each byte with its top bit flipped, which adds this."""
+    return product.a.integer_range[0] - a.integer_range[0] if product.a.bits == 8 else 0
 
 
 def as_words(a: Tensor, product: WordProduct) -> Tensor | None:
     """`a` with its last axis read as words where it lies, if it can be."""
-    group = product.group
-    if a.dtype != product.a or a.strides[-1] != 1 or any(n % group for n in (a.shape[-1], a.offset, *a.strides[:-1])):
+    group, is_alike = product.group, a.dtype == product.a or a.dtype.bits == product.a.bits == 8
+    if not is_alike or a.strides[-1] != 1 or any(n % group for n in (a.shape[-1], a.offset, *a.strides[:-1])):
         return None
     strides = (*(stride // group for stride in a.strides[:-1]), 1)
-    return Tensor(a.slot, (*a.shape[:-1], a.shape[-1] // group), strides, a.offset // group, WORD)
+    words = a.restride((*a.shape[:-1], a.shape[-1] // group), strides)
+    return words._replace(offset=a.offset // group, dtype=product.word)
 
 
 def keeping_integers(destination: Destination) -> Destination:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from dataclasses import replace
 
-from lanewise.core.dtypes import BFLOAT16, INT8, INT16, INT32, UINT8
+from lanewise.core.dtypes import BFLOAT16, INT8, INT16, UINT8
 from lanewise.targets.facts import Family, FloatMode, Probe, Target, WordProduct
 
 X86 = Family(
@@ -146,12 +146,13 @@ def word_products(target: Target) -> list[WordProduct]:
         products.append(WordProduct(BFLOAT16, BFLOAT16, f"llvm.x86.avx512bf16.dpbf16ps.{bits}"))
     if "avx512vnni" in features or "avxvnni" in features:
         products.append(WordProduct(UINT8, INT8, f"llvm.x86.avx512.vpdpbusd.{bits}", operand_bits=32))
+        products.append(WordProduct(INT16, INT16, f"llvm.x86.avx512.vpdpwssd.{bits}", operand_bits=32))
     if "dotprod" in features:
         products.append(WordProduct(INT8, INT8, "llvm.aarch64.neon.sdot.v4i32.v16i8"))
     if target.family == X86:  # the byte form of this instruction saturates
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
         products.append(WordProduct(INT16, INT16, f"llvm.x86.{name}", accumulates=False))
-    return [*products, WordProduct(INT32, INT32, None)]
+    return [*products, WordProduct(INT16, INT16, None)]
 
 
 def baseline_of(target: Target) -> Target:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from lanewise.core.dtypes import DType
+from lanewise.core.dtypes import WORD, DType
 
 
 class FloatMode(NamedTuple):
@@ -49,14 +49,18 @@ class WordProduct(NamedTuple):
     a: DType
     b: DType
     intrinsic: str | None
-    """None if a lane holds one element, and plain arithmetic serves."""
+    """None if a word is one element, and a widening multiply-add serves."""
     accumulates: bool = True
     operand_bits: int = 0
     """Of the elements that the intrinsic is declared with, if they are not those of `a`."""
 
     @property
     def group(self) -> int:
-        return 32 // self.a.bits
+        return 32 // self.a.bits if self.intrinsic else 1
+
+    @property
+    def word(self) -> DType:
+        return WORD if self.intrinsic else self.a.as_bits
 
 
 @dataclass(frozen=True)

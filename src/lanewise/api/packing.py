@@ -1,0 +1,54 @@
+"""Makes the buffers that a plan derives from a layer's constants."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, MutableMapping, Sequence
+
+import numpy as np
+
+from lanewise.api.arrays import Array, numpy_dtype
+from lanewise.api.preparation import Prepared, tensor_of
+from lanewise.core.dtypes import FLOAT64, INT32
+from lanewise.primitives.planner import Packing, Planner
+from lanewise.runtime.memory import ArrayForm, aligned_zeros
+from lanewise.runtime.native import bind
+from lanewise.runtime.plan import FIRST_INPUT_SLOT, RESULT_SLOT
+from lanewise.targets import host_target
+
+_UNUSED = np.empty(0, np.uint8)
+
+
+def with_packings(
+    prepared: Prepared, threads: int, inputs: int, constants: Sequence[Array], packed: MutableMapping[Hashable, Array]
+) -> list[Array]:
+    """The constants, and then the plan's packings of them. `packed` holds those that earlier plans made."""
+    first_constant = FIRST_INPUT_SLOT + inputs
+    packings = dict(enumerate(prepared.packings, first_constant + len(constants)))
+
+    def key(slot: int) -> Hashable:
+        if slot not in packings:
+            return slot - first_constant
+        return packings[slot], tuple(key(source.slot) for source in packings[slot].sources)
+
+    def array(slot: int) -> Array:
+        if slot not in packings:
+            return constants[slot - first_constant]
+        buffer = packed.get(key(slot))
+        if buffer is None:
+            sources = {source.slot: array(source.slot) for source in packings[slot].sources}
+            buffer = packed[key(slot)] = _make(packings[slot], sources, threads)
+        return buffer
+
+    return [*constants, *(array(slot) if slot in prepared.plan.slots else _UNUSED for slot in packings)]
+
+
+def _make(packing: Packing, sources: dict[int, Array], threads: int) -> Array:
+    buffer = aligned_zeros(packing.size * packing.dtype.itemsize).view(numpy_dtype(packing.dtype))
+    is_wide = packing.dtype == FLOAT64 or any(source.dtype in (FLOAT64, INT32) for source in packing.sources)
+    bits, form = 64 if is_wide else 32, ArrayForm.of(buffer)
+    planner = Planner(dataclasses.replace(host_target(), real_bits=bits, lane_bits=bits), threads, runs_once=True)
+    packing.fill(planner, tensor_of(RESULT_SLOT, form)._replace(dtype=packing.dtype), *packing.arguments)
+    arrays = [sources.get(slot, _UNUSED) for slot in range(FIRST_INPUT_SLOT, max(sources) + 1)]
+    bind(planner.finish(), form, [], arrays, takes_out=True, settings=None)(None, buffer)
+    return buffer

@@ -1,0 +1,64 @@
+"""Packs the second factor of a product into the panels that register tiles read."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from lanewise.codegen.kernel import Runtime, View
+from lanewise.core.dtypes import WORD, DType
+from lanewise.core.layout import dense_strides
+from lanewise.core.tensor import Tensor
+from lanewise.kernels.compensation import ColumnSums, sum_columns
+from lanewise.primitives.planner import Planner, view_of
+from lanewise.primitives.staging import pack
+from lanewise.targets import WordProduct
+
+
+def pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType, group: int) -> Tensor:
+    """[batch…, panel, column, tap, depth], stored with columns innermost, and padded to whole panels.
+
+    Its depth, strides and offset count groups of elements, which lie side by side.
+    """
+    axis, (columns, taps, depth) = len(b.shape) - 3, b.shape[-3:]
+    batch = [size if stride else 1 for size, stride in zip(b.shape[:axis], b.strides, strict=False)]
+    source = b.restride((*batch, columns, taps, depth), b.strides)
+    shape = (*batch, math.ceil(columns / panel), panel, taps, math.ceil(depth / group))
+    order = (*range(axis + 1), axis + 2, axis + 3, axis + 1)
+    place = Tensor(0, (*shape, group), dense_strides((*shape, group), (*order, axis + 4)), 0, dtype)
+    copies = [(source, place)]
+    for source_axis, place_axis, size, block in ((axis + 2, axis + 3, depth, group), (axis, axis, columns, panel)):
+        whole, rest = divmod(size, block)
+        copies = [
+            (
+                part.narrow(source_axis, first * block, count * width).split(source_axis, count, width),
+                where.narrow(place_axis, first, count).narrow(place_axis + 1, 0, width),
+            )
+            for part, where in copies
+            for first, count, width in ((0, whole, block), (whole, 1, rest))
+        ]
+    buffer = pack(planner, place.size, copies, zeroed=depth % group > 0)
+    groups = buffer.restride(shape, dense_strides(shape, order))._replace(offset=buffer.offset // group)
+    return groups.broadcast((*b.shape[:axis], *shape[axis:]))
+
+
+def panel_view(panels: Tensor) -> View:
+    view, (panel, _, depth) = view_of(panels), panels.shape[-3:]
+    return view._replace(strides=(*view.strides[:-3], 1, depth * panel, panel))
+
+
+def column_sums(planner: Planner, panels: Tensor, product: WordProduct) -> Tensor:
+    """[batch…, panel, tap], where each is the start of a panel's sums over the depth."""
+    *batch, count, panel, taps, depth = panels.shape
+    stored = (*(size if stride else 1 for size, stride in zip(batch, panels.strides, strict=False)), count, taps)
+    words = Tensor(panels.slot, (math.prod(stored), depth, panel), (0, 0, 0), panels.offset, product.word)
+    sums = planner.derive(math.prod(stored) * panel, WORD, _sum_columns, words, product.group)
+    strides = [stride * panel for stride in dense_strides(stored, tuple(range(len(stored))))]
+    return sums.restride(stored, strides).broadcast((*batch, count, taps))
+
+
+def _sum_columns(planner: Planner, sums: Tensor, words: Tensor, group: int) -> None:
+    (tasks, depth, panel), target = words.shape, dataclasses.replace(planner.target, lane_bits=32)
+    spec = ColumnSums(view_of(words), view_of(sums), Runtime(panel), Runtime(depth), group)
+    cycles = words.size * group / target.lanes
+    planner.add(sum_columns, spec, tasks=tasks, cycles=cycles, description="sum the columns", target=target)
