@@ -88,9 +88,7 @@ def _checked_shape(shape: Any) -> tuple[int, ...]:
     return sizes
 
 
-def reorder_blocked(
-    x: Any, dtype: DTypeLike | None, layout: str | None, post: Post | None, out: Any
-) -> Array | Blocked:
+def reorder_blocked(x: Any, dtype: DTypeLike | None, layout: str | None, post: Post | None, out: Any) -> Any:
     """`reorder`, where the source or the result is blocked."""
     if isinstance(x, Blocked):
         array, shape, source = x._data, x._shape, x._layout

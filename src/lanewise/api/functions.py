@@ -36,7 +36,7 @@ def conv(
     post: Post | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """Convolves `x[N, C, spatial…]` with `weight[out_channels, C / groups, kernel…]`, in 1-D to 3-D.
 
     `padding` is an int, one int or one `(before, after)` pair for each axis, `"same"` or `"valid"`.
@@ -53,7 +53,7 @@ def linear(
     post: Post | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """`x @ weight.T + bias`, for `x[…, in_features]` and `weight[out_features, in_features]`."""
     return call_function(_INNER_PRODUCT, (x, weight), bias, post, dtype, out)
 
@@ -65,7 +65,7 @@ def matmul(
     post: Post | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """`a @ b`, with NumPy's broadcasting."""
     return call_function(_MATRIX_PRODUCT, (a, b), None, post, dtype, out)
 
@@ -81,7 +81,7 @@ def max_pool(
     post: Post | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """The largest value of each window, or NaN if it holds one. `stride` defaults to `kernel_size`."""
     operator = operators.pooling("max", kernel_size, stride, padding, dilation, ceil_mode)
     return call_function(operator, (x,), None, post, dtype, out)
@@ -99,7 +99,7 @@ def avg_pool(
     post: Post | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """The mean of each window. `stride` defaults to `kernel_size`."""
     kind = operators.average_kind(count_include_pad)
     operator = operators.pooling(kind, kernel_size, stride, padding, dilation, ceil_mode)
@@ -113,7 +113,7 @@ def adaptive_avg_pool(
     post: Post | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """Averages over windows that divide each spatial axis evenly. A size of None keeps the input's."""
     operator = Pooling("adaptive", frozen_option("output_size", output_size))
     return call_function(operator, (x,), None, post, dtype, out)

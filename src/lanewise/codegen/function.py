@@ -139,11 +139,15 @@ class Function:
         self.module.declarations[symbol] = f"declare {type} @{symbol}({', '.join([str(type)] * len(arguments))})"
         return self.pure(type, f"call {type} @{symbol}({', '.join(a.typed for a in arguments)})")
 
+    def keep(self, value: Value) -> None:
+        """Has a value exist in a register, instead of being folded into the instruction that uses it."""
+        self.module.declarations["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
+        self.emit(f"call void (...) @llvm.fake.use({value.typed})")
+
     def settle(self, values: Iterable[Value]) -> None:
         """Has these values computed here, before any later load. Left alone, LLVM loads first, and spills."""
         for value in values:
-            self.module.declarations["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
-            self.emit(f"call void (...) @llvm.fake.use({value.typed})")
+            self.keep(value)
         self.emit('fence syncscope("singlethread") seq_cst')
 
     # Control flow

@@ -117,6 +117,8 @@ class Pointer:
             operands = self._counted_operands(None, count, stride)
             k.call("llvm." + name.format(vector.suffix), None, value, *operands, align=self.element.bytes)
         else:
+            if k.target.free_masks and self.element.kind == "int":
+                k.keep(value)  # LLVM 22 would fold a truncation in, and then store a lone lane at its former width
             where = self.address if unit else self._lane_addresses(stride)
             mask = self._all_lanes() if count is None else self.first_lanes(count)
             name = f"llvm.masked.{'store' if unit else 'scatter'}.{vector.suffix}.{where.type.suffix}"

@@ -160,11 +160,12 @@ class Planner:
         description: str,
         scratch: Sequence[int] = (),
         target: Target | None = None,
+        rounds: int = 1,
     ) -> None:
         source, parameters = separate(generator, spec, target or self.target)
         threads = min(tasks, self.threads_for(cycles))
         slots, size = frozenset(slots_of(spec)), scratch_bytes(scratch)
-        self._steps.append(Step(source, tuple(parameters), slots, tasks, threads, size, cycles, description))
+        self._steps.append(Step(source, tuple(parameters), slots, tasks, threads, size, cycles, description, rounds))
 
     @property
     def real(self) -> DType:

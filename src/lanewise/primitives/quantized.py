@@ -52,7 +52,8 @@ def plan_quantized(
     if result_scaling:
         destination = _quantizing(destination, *_spread(result_scaling, outcome.shape))
     if isinstance(operator, Multiplication) and any(tensor.scaling for tensor in arguments):
-        destination, *arguments = _factors(planner, destination, *arguments, *operator.result_axes(*arguments))
+        a, b = arguments
+        destination, *arguments = _factors(planner, destination, a, b, *operator.result_axes(a, b))
     else:
         arguments = [_made_real(planner, tensor) if tensor.scaling else tensor for tensor in arguments]
     operator.plan(planner, outcome.problem, destination, *arguments)
