@@ -1,4 +1,4 @@
-# Needs only Python 3.11 or later. `make peers` and `make bench` also need micromamba.
+# Needs only Python 3.11 or later. `make peers`, `make bench` and `make chart` also need micromamba.
 PYTHON ?= python3
 VENV ?= .venv
 SUITES ?= all
@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ONEDNN := .peers/onednn
 
-.PHONY: demo test test-native lint qemu peers bench bench-riscv
+.PHONY: demo test test-native lint qemu peers bench chart bench-riscv
 
 demo: $(VENV)/.installed
 	$(BIN)/lanewise demo
@@ -29,10 +29,13 @@ lint: $(VENV)/.installed-lint
 qemu: | $(BIN)/pip
 	scripts/fetch-qemu $(BIN)
 
-peers: $(ONEDNN)/lib/libdnnl.so $(VENV)/.torch $(VENV)/.installed-examples
+peers: $(ONEDNN)/lib/libdnnl.so $(VENV)/.torch $(VENV)/.installed-examples $(VENV)/.installed-bench
 
 bench: peers
 	$(BIN)/python -m benchmarks $(SUITES)
+
+chart: peers
+	$(BIN)/python -m benchmarks convolution --held-out --chart docs/convolution.svg
 
 bench-riscv: $(VENV)/.installed-cross qemu
 	$(BIN)/python -m benchmarks.riscv

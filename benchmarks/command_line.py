@@ -12,19 +12,21 @@ from pathlib import Path
 from typing import TypeVar, get_args
 
 import lanewise as lw
-from benchmarks import conversions, format_tags, layer_lists, overheads, side_by_side
+from benchmarks import conversions, convolutions, format_tags, layer_lists, overheads, side_by_side, suites
 from benchmarks.contest import QUICK, Pace, WrongResultError
 from benchmarks.disturbance import BusyMachineError
 from benchmarks.onednn.library import NotInstalledError
 from benchmarks.report import Report
-from benchmarks.suites import SUITES, Suite
+from benchmarks.suites import Suite
 from lanewise.cli.problem_strings import Options
 from lanewise.core.problems import PoolKind
 
 _Case = TypeVar("_Case", side_by_side.Case, conversions.Case)
 _PROBLEM_OPTIONS = ("mb", "alg", "stag", "dtag")
+_SUITES = suites.SUITES | convolutions.SUITES
 _SUMMARIES = {
-    **{name: suite.summary for name, suite in SUITES.items()},
+    **{name: suite.summary for name, suite in _SUITES.items()},
+    "convolution": "each conv- suite but the sweep, in one run, which --chart draws",
     "conversions": "f32 to and from bf16, f16, s8 and f8, against the faster of oneDNN and PyTorch",
     "all-pairs": "conversions between every pair of types, out of cache, against a copy",
     "overheads": f"costs apart from arithmetic; --filter chooses among {', '.join(overheads.PARTS)}",
@@ -40,6 +42,8 @@ def main() -> int:
     arguments.problems = [word for word in arguments.words if word not in names]
     if not names:
         parser.error(f"name a suite: {', '.join(_SUMMARIES)} or all")
+    if arguments.chart and (arguments.untimed or names != ["convolution"]):
+        parser.error("--chart draws a timed run of the convolution suite, named alone")
     if len(names) > 1 or names == ["all"]:
         return _run_each_in_its_own_process(names)
 
@@ -60,7 +64,9 @@ def main() -> int:
 def _run_each_in_its_own_process(names: list[str]) -> int:
     """oneDNN's instruction set is fixed for the life of a process."""
     rest = [word for word in sys.argv[1:] if word not in names]
-    commands = [[sys.executable, "-m", "benchmarks", name, *rest] for name in (_SUMMARIES if "all" in names else names)]
+    if "all" in names:
+        names = [name for name in _SUMMARIES if name not in convolutions.CHARTED]
+    commands = [[sys.executable, "-m", "benchmarks", name, *rest] for name in names]
     return max(abs(subprocess.call(command)) for command in commands)
 
 
@@ -84,15 +90,30 @@ def _run(arguments: argparse.Namespace, report: Report) -> None:
         conversions.run_against_peers(_sample(conversions.main_cases(arguments.held_out), arguments), report, pace)
     elif report.suite == "all-pairs":
         conversions.run_against_copy(_sample(conversions.every_pair(arguments.held_out), arguments), report, pace)
+    elif report.suite == "convolution":
+        _run_and_chart(arguments, report, pace)
     else:
-        suite = SUITES[report.suite]
-        if arguments.dtype:
-            suite = replace(suite, types=((arguments.dtype, arguments.group_size),))
-        try:
-            cases = _sample(side_by_side.cases_of(suite, _chosen_layers(suite, arguments)), arguments)
-        except (OSError, ValueError) as error:
-            sys.exit(str(error))
-        side_by_side.run(suite, cases, report, pace, arguments.unaligned)
+        _run_layers(arguments, report, pace)
+
+
+def _run_and_chart(arguments: argparse.Namespace, report: Report, pace: Pace) -> None:
+    if arguments.chart:
+        from benchmarks import chart  # now, so that a missing matplotlib does not cost a run
+    for report.suite in convolutions.CHARTED:
+        _run_layers(arguments, report, pace)
+    if arguments.chart and not report.failed:
+        chart.draw(report.records, arguments.chart)
+
+
+def _run_layers(arguments: argparse.Namespace, report: Report, pace: Pace) -> None:
+    suite = _SUITES[report.suite]
+    if arguments.dtype:
+        suite = replace(suite, types=((arguments.dtype, arguments.group_size),))
+    try:
+        cases = _sample(side_by_side.cases_of(suite, _chosen_layers(suite, arguments)), arguments)
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))
+    side_by_side.run(suite, cases, report, pace, arguments.unaligned)
 
 
 def _sample(cases: Iterable[_Case], arguments: argparse.Namespace) -> list[_Case]:
@@ -114,7 +135,8 @@ def _chosen_layers(suite: Suite, arguments: argparse.Namespace) -> list[layer_li
     if arguments.batch:
         return given + layer_lists.from_file(suite.drivers, arguments.batch, options)
     listed = (suite.layers or partial(layer_lists.listed, suite.drivers))(arguments.held_out)
-    return given or [layer for layer in listed if suite.selects(layer.problem)]
+    chosen = [layer for layer in listed if suite.selects(layer.problem)]
+    return given or [layer_lists.with_batch(layer, arguments.mb) if arguments.mb else layer for layer in chosen]
 
 
 def _positive(text: str) -> int:
@@ -136,8 +158,8 @@ def _parser() -> argparse.ArgumentParser:
         description="Checks lanewise and a peer, then times them in turn. A speedup over 1 is ours.\n"
         "Against oneDNN, both sides of a Conv or Linear add a bias and fuse a ReLU.",
         epilog="suites:\n"
-        + "".join(f"  {name:14}{summary}\n" for name, summary in _SUMMARIES.items())
-        + "  all           each of these\n\n"
+        + "".join(f"  {name:16}{summary}\n" for name, summary in _SUMMARIES.items())
+        + "  all             each of these\n\n"
         + "ONEDNN_DIR is the folder that holds lib/libdnnl.so (default: .peers/onednn).",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -154,6 +176,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--dtype", metavar="TYPES", help="replace the suite's types, as `lanewise bench` spells them")
     add("--group-size", type=_positive, metavar="N", help="with --dtype, the weights that share a scale")
     add("--unaligned", action="store_true", help="put our arrays 16 bytes off a cache line, as NumPy does")
+    add("--chart", type=Path, metavar="FILE", help="draw the convolution suite's results, as SVG or PNG")
     add("--json", action="store_true", help="print one JSON object a line")
 
     add = parser.add_argument_group("benchdnn's options, for problems given as strings or in a file").add_argument

@@ -34,6 +34,7 @@ class Case(NamedTuple):
     elements: int
     family: str
     label: str
+    repeats: int = 1
 
     @property
     def moved(self) -> int:

@@ -1,7 +1,9 @@
 """Where problems come from: the lists in layers/, random draws, a file or the command line."""
 
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -25,6 +27,17 @@ def listed(drivers: Sequence[str], held_out: bool) -> Iterator[Layer]:
         for table in tables[driver] + (random_shapes.draw(driver) if held_out else []):
             texts = table.pop("problems")
             yield from (_layer(driver, text, Options(**table)) for text in texts)
+
+
+def named(file: str, driver: str, held_out: bool) -> Iterator[Layer]:
+    texts = tomllib.loads((_FOLDER / f"{file}.toml").read_text())["held_out" if held_out else "tuning"]
+    return (_layer(driver, text, Options()) for text in texts)
+
+
+def with_batch(layer: Layer, batch: int) -> Layer:
+    if not hasattr(layer.problem, "batch"):
+        return layer
+    return Layer(replace(layer.problem, batch=batch), re.sub("mb[0-9]+", f"mb{batch}", layer.text), layer.repeats)
 
 
 def from_text(drivers: Sequence[str], text: str, options: Options) -> Layer:

@@ -20,6 +20,14 @@ def draw(driver: str) -> list[Table]:
     return [_draw_plausible(driver, drawer, random) for drawer, count in _DRAWERS[driver] for _ in range(count)]
 
 
+def sweep(seed: str) -> list[str]:
+    """Convolutions of every kind that networks have, about as often as they have it."""
+    random = Random(seed)
+    drawers = [drawer for drawer, count in _SWEEP for _ in range(count)]
+    random.shuffle(drawers)
+    return [_draw_plausible("conv", drawer, random)["problems"][0].removesuffix("_nrandom") for drawer in drawers]
+
+
 def _draw_plausible(driver: str, drawer: Drawer, random: Random) -> Table:
     while True:
         table = drawer(random)
@@ -68,6 +76,49 @@ def _grouped_conv(random: Random) -> Table:
     return _table(f"g{groups}mb{batch}ic{groups * group_width}oc{groups * group_width}{window}")
 
 
+def _first_conv(random: Random) -> Table:
+    kernel, stride = random.choice(((3, 1), (3, 2), (3, 2), (5, 2), (7, 2), (4, 4), (11, 4), (16, 16)))
+    size, channels = 16 * _log_uniform(random, 4, 40), _channels(random, 16, 64) * (8 if stride == 16 else 1)
+    window = f"_ih{size}kh{kernel}sh{stride}ph{(kernel - 1) // 2 * (kernel != stride)}"
+    return _table(f"mb{random.choice((1, 1, 8))}ic{random.choice((1, 3, 3, 3, 4))}oc{channels}{window}")
+
+
+def _last_conv(random: Random) -> Table:
+    batch, channels, *image = _feature_map(random)
+    return _table(f"mb{batch}ic{channels}oc{_log_uniform(random, 1, 24)}{_window(*image, random.choice((1, 3)), 1)}")
+
+
+def _few_groups_conv(random: Random) -> Table:
+    batch, channels, *image = _feature_map(random)
+    groups = -(-channels // (width := random.choice((4, 8, 16, 24, 32, 64))))
+    window = _window(*image, random.choice((1, 3, 3, 3)), random.choice((1, 1, 2)))
+    return _table(f"g{groups}mb{batch}ic{groups * width}oc{groups * width}{window}")
+
+
+def _dilated_conv(random: Random) -> Table:
+    batch, channels, size, _ = _feature_map(random)
+    gap = min(random.choice((2, 2, 4, 6, 12)), size // 3)
+    return _table(f"mb{batch}ic{channels}oc{_channels(random, channels / 2, channels)}_ih{size}kh3dh{gap - 1}ph{gap}")
+
+
+def _strip_conv(random: Random) -> Table:
+    batch, channels, height, width = _feature_map(random)
+    tall, wide = random.sample((1, random.choice((3, 5, 7))), 2)
+    return _table(f"mb{batch}ic{channels}oc{channels}_ih{height}kh{tall}ph{tall // 2}_iw{width}kw{wide}pw{wide // 2}")
+
+
+def _audio_conv(random: Random) -> Table:
+    channels, length, kernel = _channels(random, 32, 768), _log_uniform(random, 50, 4000), random.choice((3, 5, 7, 11))
+    groups, stride = random.choice((1, 1, 1, channels)), random.choice((1, 1, 2))
+    return _table(f"g{groups}mb1ic{channels}oc{channels}_iw{length}kw{kernel}sw{stride}pw{kernel // 2}")
+
+
+def _volume_conv(random: Random) -> Table:
+    size = _log_uniform(random, 6, 48)
+    channels = _channels(random, 400 / size, 1600 / size)
+    return _table(f"mb1ic{channels}oc{channels * random.choice((1, 2))}_id{size}kd3sd{random.choice((1, 1, 2))}pd1")
+
+
 def _linear(random: Random) -> Table:
     rows, depth, columns = (
         _log_uniform(random, 1, 512),
@@ -114,3 +165,16 @@ _DRAWERS: dict[str, list[tuple[Drawer, int]]] = {
     "pool": [(_pool, 8)],
     "reorder": [(_reorder, 8), (_blocked_reorder, 8)],
 }
+_SWEEP: list[tuple[Drawer, int]] = [
+    (partial(_dense_conv, kernels=(1,)), 75),
+    (partial(_dense_conv, kernels=(3,)), 75),
+    (partial(_dense_conv, kernels=(5, 5, 7)), 12),
+    (_grouped_conv, 45),
+    (_few_groups_conv, 18),
+    (_first_conv, 18),
+    (_last_conv, 10),
+    (_dilated_conv, 12),
+    (_strip_conv, 10),
+    (_audio_conv, 15),
+    (_volume_conv, 10),
+]

@@ -1,7 +1,7 @@
 """Prints findings as they come, as plain lines or as one JSON object a line."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lanewise.api.machine import describe
 
@@ -11,9 +11,11 @@ class Report:
     suite: str
     as_json: bool
     failed: bool = False
+    records: list[dict[str, object]] = field(default_factory=list)
 
     def line(self, kind: str, text: str, **figures: object) -> None:
-        print(json.dumps({"suite": self.suite, "kind": kind, **figures}) if self.as_json else text, flush=True)
+        self.records.append({"suite": self.suite, "kind": kind, **figures})
+        print(json.dumps(self.records[-1]) if self.as_json else text, flush=True)
 
     def heading(self, peer: str) -> None:
         machine = dict(describe())

@@ -22,6 +22,7 @@ from lanewise.core.problems import ALL_FLOAT32, Problem, Types, has_weights
 
 _PEER_ERROR_BOUND = 1e-4  # enough to show that it solves the same problem
 _NUMPY_MISALIGNMENT = 16  # bytes
+_last_expected: dict[object, np.ndarray] = {}
 
 
 class Case(NamedTuple):
@@ -30,16 +31,17 @@ class Case(NamedTuple):
     types: Types
     family: str  # cases that share a geometric mean
     label: str
+    repeats: int
 
 
 def cases_of(suite: Suite, layers: Iterable[Layer]) -> Iterator[Case]:
-    for problem, text, _ in layers:
+    for problem, text, repeats in layers:
         has_layout = problem.driver in ("conv", "pool")
         for layout in suite.layouts if has_layout else suite.layouts[:1]:
             for dtype, group_size in suite.types:
                 words = problem.driver, has_layout and layout, dtype != "f32" and dtype, group_size and f"g{group_size}"
                 family, types = " ".join(filter(None, words)), Types.read(dtype, has_weights(problem), group_size)
-                yield Case(problem, layout, types, family, f"{family} {_variant(problem)}{text}")
+                yield Case(problem, layout, types, family, f"{family} {_variant(problem)}{text}", repeats)
 
 
 def _variant(problem: Problem) -> str:
@@ -53,7 +55,8 @@ def run(suite: Suite, cases: Sequence[Case], report: Report, pace: Pace, unalign
     peer = _start_peer(suite)
     with peer.scope(), lw.target(suite.target) if suite.target else contextlib.nullcontext():
         report.heading(peer.name)
-        Scoreboard(report, pace).run(cases, partial(_heat, suite, peer, unaligned))
+        scoreboard = Scoreboard(report, pace)
+        (scoreboard.rank if suite.ranks else scoreboard.run)(cases, partial(_heat, suite, peer, unaligned))
 
 
 class _OurFloat32(Peer):
@@ -74,7 +77,7 @@ def _heat(suite: Suite, peer: Peer, unaligned: bool, case: Case) -> Heat:
     one_call = suite.peer == "pytorch"
     relu = not one_call and case.problem.driver in ("conv", "ip")
     workload = Workload(case.problem, case.layout, types=case.types, relu=relu)
-    expected = workload.expected()
+    expected = _expected(workload)
     if suite.peer == "f32":
         plain = Workload(case.problem, case.layout, types=ALL_FLOAT32, relu=relu)
         theirs = [_ours(plain, plain.expected(), one_call, unaligned)._replace(name="f32")]
@@ -83,6 +86,15 @@ def _heat(suite: Suite, peer: Peer, unaligned: bool, case: Case) -> Heat:
         for contestant in theirs:
             check(contestant, expected, _PEER_ERROR_BOUND)
     return Heat(_ours(workload, expected, one_call, unaligned), theirs, partial(share_of_limit, workload))
+
+
+def _expected(workload: Workload) -> np.ndarray:
+    """A problem's layouts come one after the other, and have the same answer."""
+    key = workload.problem, workload.types, workload.relu
+    if key not in _last_expected:
+        _last_expected.clear()
+        _last_expected[key] = workload.expected()
+    return _last_expected[key]
 
 
 def _ours(workload: Workload, expected: np.ndarray, one_call: bool, unaligned: bool) -> Contestant:

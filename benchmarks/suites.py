@@ -23,6 +23,7 @@ class Suite:
     target: str | None = None
     types: tuple[tuple[str, int | None], ...] = (("f32", None),)  # each as --dtype and --group-size take it
     layers: Callable[[bool], Iterable[Layer]] | None = None  # given --held-out, in place of the general lists
+    ranks: bool = False  # takes quick turns, times the worst cases again, and lists them first
 
 
 def _decoding_layers(held_out: bool) -> Iterable[Layer]:
