@@ -61,7 +61,7 @@ def export(
     names = [f"in_{each}" if _C_NAME.fullmatch(each) else f"in_{n}" for n, each in enumerate(layer.parameters, 1)]
     names += ["x_scale", "x_zero_point"][: len(forms) - 1 - len(names)]
     arrays = dict(zip(["x", *names, "y"], [*forms, prepared.result], strict=True))
-    header = c_header(name, prefix, chosen.target.name, arrays, len(weights))
+    header = c_header(name, prefix, chosen.target.full_name, arrays, len(weights))
 
     directory.mkdir(parents=True, exist_ok=True)
     files = ExportedFiles(*(directory / f"{name}.{suffix}" for suffix in ("o", "h", "weights")))

@@ -32,6 +32,8 @@ def decode(stored: Value, dtype: DType, real: Type) -> Value:
     if dtype.kind == "signed":
         spare = 8 * dtype.itemsize - dtype.bits
         return ((stored.to(I32) << 24 + spare) >> 24 + spare if spare else stored.to(I32)).to(real)
+    if dtype.kind == "float" and dtype.exponent <= FLOAT16.exponent and stored.k.target.converts_half:
+        return _decode_through_half(stored, dtype).to(real)
     code = stored.widened(I32)
     if dtype.kind == "unsigned":
         return (code & dtype.integer_range[1] if dtype.bits < 8 else code).to(real)
@@ -53,11 +55,21 @@ def encode(value: Value, dtype: DType) -> Value:
     return _encode_float(single, dtype).to(storage)
 
 
+def _decode_through_half(stored: Value, dtype: DType) -> Value:
+    spare = FLOAT16.exponent - dtype.exponent
+    half = stored.to(storage_of(FLOAT16)) << 16 - dtype.bits
+    if not spare:
+        return half.bits_as(F16).to(F32)
+    half = half >> spare & ~((1 << spare) - 1 << 15 - spare)
+    if dtype.specials == "nan":  # only its code carries into the spare bit
+        half |= half + (1 << FLOAT16.mantissa - dtype.mantissa) & 1 << 14
+    single: Value = half.bits_as(F16).to(F32) * 2.0 ** (FLOAT16.bias - dtype.bias)
+    return single
+
+
 def _decode_float(code: Value, dtype: DType) -> Value:
     if dtype.exponent == FLOAT32.exponent:
         return (code << 32 - dtype.bits).bits_as(F32)
-    if dtype.exponent == FLOAT16.exponent and code.k.target.converts_half:
-        return (code << 16 - dtype.bits).to(storage_of(FLOAT16)).bits_as(F16).to(F32)
     largest = (1 << dtype.bits - 1) - 1
     magnitude = code & largest
     normal = (magnitude << 23 - dtype.mantissa) + (FLOAT32.bias - dtype.bias << 23)

@@ -13,9 +13,10 @@ from lanewise.codegen.words import sum_type
 from lanewise.kernels.compensation import Compensation
 from lanewise.kernels.contract_rows import Group, Row, Rows
 from lanewise.kernels.contraction import Contraction, Scratch
+from lanewise.kernels.decoding import NIBBLES_IN_WORD, Decoder
 from lanewise.kernels.epilogue import Site
 from lanewise.kernels.sweep import flat_index
-from lanewise.kernels.tiles import Factors, dot_tile, outer_tile
+from lanewise.kernels.tiles import Factors, decoding_tile, dot_tile, outer_tile
 from lanewise.kernels.transpose import Matrix, transpose_into, transposed_vectors
 
 Counts = list[Index | None]
@@ -140,6 +141,8 @@ class _Task:
             row.value = first + height
 
     def _b_at(self, panel: Index, depth: Index) -> Pointer:
+        if self.spec.decoding and self.spec.decoding.nibble_bias is not None:
+            depth //= NIBBLES_IN_WORD
         return self.b + offset_of((panel, 0, 0, depth), self.spec.b.strides[-4:])
 
     def _next_block(self, block: _Block) -> Pointer:
@@ -171,10 +174,24 @@ class _Task:
     def _feed(self, block: _Block) -> tuple[Pointer, Index, Index]:
         """The block of `b` as tiles will read it, with its strides along taps and depth."""
         spec, b = self.spec, self._b_at(block.panel, block.first_depth)
-        if spec.feed in ("packed", "in place"):
-            return b, spec.b.strides[-2], spec.b.strides[-1]
-        self._pack(block, b)
-        return self.scratch.packed_b.of(self.k.real), spec.depth_block * spec.panel, spec.panel
+        packed = self.scratch.packed_b.of(self.k.real), spec.depth_block * spec.panel, spec.panel
+        fed = b, spec.b.strides[-2], spec.b.strides[-1]
+        if spec.feed not in ("packed", "in place"):
+            self._pack(block, b)
+            fed = packed
+        if not spec.decoding or spec.decoding.in_tiles:
+            return fed
+        for counts in self._panel_cases(block):
+            self._decoder(block).decode_into(packed[0], spec.panel, fed[0], fed[2], block.depth, self._readable(counts))
+        return packed
+
+    def _decoder(self, block: _Block) -> Decoder:
+        assert self.spec.decoding
+        return Decoder(self.k, self.spec.decoding, block.panel, block.first_depth)
+
+    def _readable(self, counts: Counts) -> Counts:
+        """Only where `b` lies does its last panel lack padding."""
+        return counts if self.spec.feed == "in place" else [None] * len(counts)
 
     def _pack(self, block: _Block, b: Pointer) -> None:
         k, spec, (column_stride, tap_stride, depth_stride) = self.k, self.spec, self.spec.b.strides[-3:]
@@ -209,7 +226,7 @@ class _Task:
             return factors._replace(rows=rows, upcoming=None)  # short tiles are rare, and wait on their loads
 
         def sums(count: int, counts: Counts) -> list[list[Value]]:
-            return outer_tile(k, of_height(count), counts if spec.feed == "in place" else [None] * len(counts))
+            return outer_tile(k, of_height(count), self._readable(counts))
 
         is_common = (height == spec.tile_rows) & (self._has_one_short_panel or block.columns == spec.panel)
         for writes_itself in k.cases(spec.writes_from_registers and not spec.transposes_result and is_common):
@@ -221,11 +238,16 @@ class _Task:
             if spec.dot:
                 for count in k.switch(height, range(1, spec.tile_rows + 1)):
                     distance = _A_PREFETCH_DISTANCE * spec.prefetches
-                    dot_tile(k, of_height(count), spec.dot, block.columns, self.tile, spec.tile_pitch, distance)
+                    tall = of_height(count)._replace(decoder=spec.decoding and self._decoder(block))
+                    dot_tile(k, tall, spec.dot, block.columns, self.tile, spec.tile_pitch, distance)
             else:
                 are_alike = spec.feed != "in place" and spec.last_vectors == spec.panel // k.lanes
                 for counts in [self._counts(True)] if are_alike else self._panel_cases(block):
                     for count in k.switch(height, range(1, spec.tile_rows + 1)):
+                        if spec.decoding and spec.decoding.in_tiles:
+                            decoder, readable = self._decoder(block), self._readable(counts)
+                            decoding_tile(k, of_height(count), decoder, readable, self.tile, spec.tile_pitch)
+                            continue
                         for m, vectors in enumerate(sums(count, counts)):
                             for n, vector in enumerate(vectors):
                                 (self.tile + (m * spec.tile_pitch + n * k.lanes)).store(vector)

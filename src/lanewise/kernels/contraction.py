@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from lanewise.codegen.kernel import View
 from lanewise.core.dtypes import DType
 from lanewise.kernels.compensation import Compensation
+from lanewise.kernels.decoding import Decoding
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.fold import Fold
 from lanewise.kernels.sweep import Sweep
@@ -88,6 +89,7 @@ class Contraction(NamedTuple):
     words: WordProduct | None
     """Tiles read both factors as words, which the depth and its strides then count."""
     compensation: Compensation | None
+    decoding: Decoding | None
     joins_taps: bool
     """Taps along the last axis follow each other in memory, and make one run."""
     is_deep: bool
@@ -130,6 +132,7 @@ class Contraction(NamedTuple):
         groups = math.prod(sweep.block if sweep.is_padded else 1 for sweep in self.sweeps)
         kept_panels = self.panels_per_task if self.depth_outside else 1
         staging, packs = self.staging, self.feed not in ("packed", "in place")
+        packs |= self.decoding is not None and not self.decoding.in_tiles
         return Scratch(
             tile=real * self.tile_rows * self.tile_pitch,
             initial_sums=real * self.panel * bool(self.compensation),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import add
@@ -9,8 +10,9 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.memory import Pointer
-from lanewise.codegen.values import Index, Value, minimum
+from lanewise.codegen.values import Index, Value, minimum, multiply_add
 from lanewise.kernels.contraction import DotTile
+from lanewise.kernels.decoding import Decoder, decoded
 from lanewise.kernels.fold import Accumulator, Fold, across_lanes, settle
 from lanewise.targets import WordProduct
 
@@ -42,13 +44,15 @@ class Factors(NamedTuple):
     """What each row of sums starts from."""
     flips: bool = False
     """The top bit of each byte of the rows."""
+    decoder: Decoder | None = None
+    """For a dot tile whose `b` is quantised."""
     upcoming: Pointer | None = None
     """Memory to fetch meanwhile, laid out as `b` is."""
 
 
 def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[list[Value]]:
     """Lanes lie along the columns, with a count for each vector. Elements of the rows are broadcast."""
-    chains = [[[Accumulator(k, Fold("dot", words=f.words)) for _ in counts] for _ in f.rows] for _ in range(f.chains)]
+    chains = _chains(k, f, len(counts))
     if f.initial:
         for n in range(len(counts)):
             start = (f.initial + n * k.lanes).load()
@@ -70,8 +74,39 @@ def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[li
                         scalar = scalar.splat(k.lanes) ^ _TOP_BITS
                     for total, vector in zip(row_totals, vectors, strict=True):
                         total.add(vector, scalar)
+    return _joined(chains)
+
+
+def decoding_tile(
+    k: Kernel, f: Factors, decoder: Decoder, counts: Sequence[Index | None], result: Pointer, pitch: int
+) -> None:
+    """An outer tile of one run. It sums each group in registers, and adds the scaled sums up in memory."""
+    places = [[result + (m * pitch + n * k.lanes) for n in range(len(counts))] for m in range(len(f.rows))]
+    for place in itertools.chain(*places):
+        place.store(k.constant(0, place.vector))
+    for run in f.runs():
+        for group in decoder.groups(run.length):
+            chains = _chains(k, f, len(counts))
+            for first, step, vectors in decoder.steps(group, f.b, f.b_step, counts, max(f.unroll, f.chains)):
+                for row, row_totals in zip(f.rows, chains[step % f.chains], strict=True):
+                    scalar = (row + run.a_offset + first * f.a_step)[step * f.a_step]
+                    for total, vector in zip(row_totals, vectors, strict=True):
+                        total.add(vector, scalar)
+                settle(k, itertools.chain(*chains[step % f.chains]))
+            for row_places, sums in zip(places, _joined(chains), strict=True):
+                for n, (place, vector) in enumerate(zip(row_places, sums, strict=True)):
+                    place.store(multiply_add(vector, (group.scales + n * k.lanes).load(), place.load()))
+
+
+def _chains(k: Kernel, f: Factors, vectors: int) -> list[list[list[Accumulator]]]:
+    fold = Fold("dot", words=f.words)
+    return [[[Accumulator(k, fold) for _ in range(vectors)] for _ in f.rows] for _ in range(f.chains)]
+
+
+def _joined(chains: list[list[list[Accumulator]]]) -> list[list[Value]]:
     return [
-        [reduce(add, (chain[m][n].total for chain in chains)) for n in range(len(counts))] for m in range(len(f.rows))
+        [reduce(add, (each.total for each in sums)) for sums in zip(*rows, strict=True)]
+        for rows in zip(*chains, strict=True)
     ]
 
 
@@ -80,11 +115,10 @@ def dot_tile(
 ) -> None:
     """Lanes lie along the depth, for a few columns at a time. It may store a vector past the last column."""
     for first in k.range(0, columns, tile.columns):
-        lines = [f.b + minimum(first + n, columns - 1) * f.b_column_step for n in range(tile.columns)]
-        totals = [[Accumulator(k, tile.fold) for _ in lines] for _ in f.rows]
+        numbers = [minimum(first + n, columns - 1) for n in range(tile.columns)]
+        totals = [[Accumulator(k, tile.fold) for _ in numbers] for _ in f.rows]
         for run in f.runs():
-            for p, count in k.chunks(0, run.length, k.lanes):
-                vectors = [(line + run.b_offset + p).load(count, fill=0) for line in lines]
+            for p, count, vectors in _along_depth(k, f, run, numbers):
                 for row, row_totals in zip(f.rows, totals, strict=True):
                     place = row + run.a_offset + p * f.a_step
                     if prefetch_distance:
@@ -95,3 +129,14 @@ def dot_tile(
                     settle(k, row_totals)
         for m, row_totals in enumerate(totals):
             (result + first + m * pitch).store(across_lanes(row_totals, tile.fold).to(k.real))
+
+
+def _along_depth(
+    k: Kernel, f: Factors, run: Run, columns: list[Index]
+) -> Iterator[tuple[Index, Index | None, list[Value]]]:
+    lines = [f.b + column * f.b_column_step + run.b_offset for column in columns]
+    for group in f.decoder.groups(run.length) if f.decoder else [None]:
+        levels = [f.decoder.levels(group, column) for column in columns] if f.decoder and group else []
+        for p, count in k.chunks(*(group[:2] if group else (0, run.length)), k.lanes):
+            vectors = [(line + p).load(count, fill=0) for line in lines]
+            yield p, count, [decoded(v, *each) for v, each in zip(vectors, levels, strict=True)] if levels else vectors

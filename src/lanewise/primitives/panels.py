@@ -10,9 +10,12 @@ from lanewise.core.dtypes import WORD, DType
 from lanewise.core.layout import dense_strides
 from lanewise.core.tensor import Tensor
 from lanewise.kernels.compensation import ColumnSums, sum_columns
+from lanewise.kernels.decoding import NIBBLES_IN_WORD, NibblePacking, pack_nibbles
 from lanewise.primitives.planner import Planner, view_of
 from lanewise.primitives.staging import pack
 from lanewise.targets import WordProduct
+
+_TASK_LINES = 64
 
 
 def pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType, group: int) -> Tensor:
@@ -62,3 +65,20 @@ def _sum_columns(planner: Planner, sums: Tensor, words: Tensor, group: int) -> N
     spec = ColumnSums(view_of(words), view_of(sums), Runtime(panel), Runtime(depth), group)
     cycles = words.size * group / target.lanes
     planner.add(sum_columns, spec, tasks=tasks, cycles=cycles, description="sum the columns", target=target)
+
+
+def as_nibbles(planner: Planner, panels: Tensor, bias: int) -> Tensor:
+    """The panels of one matrix of 4-bit integers, with eight steps of depth in each word."""
+    *batch, count, panel, _, depth = panels.shape
+    lines = Tensor(panels.slot, (count * depth // NIBBLES_IN_WORD, panel), (0, 0), panels.offset, panels.dtype.as_bits)
+    words, shape = (
+        planner.derive(lines.size, WORD, _pack_nibbles, lines, bias),
+        (count, panel, 1, depth // NIBBLES_IN_WORD),
+    )
+    return words.restride(shape, dense_strides(shape, (0, 2, 3, 1))).broadcast((*batch, *shape))
+
+
+def _pack_nibbles(planner: Planner, words: Tensor, source: Tensor, bias: int) -> None:
+    lines, width = source.shape
+    spec = NibblePacking(view_of(source), view_of(words), Runtime(width), Runtime(lines), _TASK_LINES, bias)
+    planner.add(pack_nibbles, spec, tasks=math.ceil(lines / _TASK_LINES), cycles=words.size, description="pack nibbles")

@@ -10,13 +10,14 @@ from lanewise.codegen.conversions import is_cheap_to_read
 from lanewise.codegen.kernel import Runtime, View
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
 from lanewise.core.dtypes import DType
-from lanewise.core.tensor import Tensor
+from lanewise.core.tensor import Scaling, Tensor
 from lanewise.core.window import Axis
 from lanewise.kernels.compensation import Compensation
 from lanewise.kernels.contract import contract
 from lanewise.kernels.contraction import Contraction, Staging
+from lanewise.kernels.decoding import NIBBLES_IN_WORD, Decoding
 from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
-from lanewise.primitives.panels import column_sums, pack_panels, panel_view
+from lanewise.primitives.panels import as_nibbles, column_sums, pack_panels, panel_view
 from lanewise.primitives.planner import Destination, Planner, count_blocks, sweep_of, view_of, zero_point_view
 from lanewise.primitives.product_blocking import (
     Product,
@@ -65,7 +66,7 @@ def plan_product(
         depth, a_dtype, flip = elements, planner.real, 0
         # Few rows wait on memory, so a narrow `b` is best widened in registers. Many would widen it again and again.
         is_read_seldom = images * math.prod(axis.out for axis in axes) <= _FEW_ROWS
-        b_dtype = b.dtype if is_read_seldom and is_cheap_to_read(b.dtype, target) else planner.real
+        b_dtype = b.dtype if b.scaling or (is_read_seldom and is_cheap_to_read(b.dtype, target)) else planner.real
         is_worth_transposing = _is_channels_first(a) and depth >= _LEAST_STAGED_DEPTH and taps * columns >= 32
         stages_a = depth > 0 and (a.dtype != a_dtype or is_worth_transposing)
 
@@ -89,6 +90,7 @@ def plan_product(
         itemsize=itemsize,
         b_stays=b_dtype == b.dtype,
         transposes_result=transposes_result,
+        group_size=(b.scaling and b.scaling.group_size) or 0,
     )
     tiling = choose_tiling(product, target)
     partition = choose_partition(product, tiling, planner.threads_for(tiling.cycles), target.lanes)
@@ -103,9 +105,11 @@ def plan_product(
     if staging:
         taps_touch = last.kernel > 1 and last.dilation == 1 and not staging.transposed_step
     is_short = (product.terms <= _SHORT_SUM or transposes_result) and len(destination.program) <= MAX_UNROLLED_PROGRAM
-    compensation = None
+    compensation, decoding = None, b.scaling and _decoding(planner, b, b.scaling, tiling)
     if tiling.feed == "packed":
         panels = pack_panels(planner, b, tiling.panel, b_dtype, words.group if words else 1)
+        if decoding and decoding.nibble_bias is not None:
+            panels = as_nibbles(planner, panels, decoding.nibble_bias)
         b_view = panel_view(panels._replace(dtype=words.word) if words else panels)
         if words and (flip or a.scaling):
             compensation = Compensation(view_of(column_sums(planner, panels, words)), zero_point_view(a), flip)
@@ -134,12 +138,15 @@ def plan_product(
         staging=staging,
         words=words,
         compensation=compensation,
+        decoding=decoding,
         joins_taps=taps_touch and not is_deep and (is_dot or tiling.feed != "in place"),
         is_deep=is_deep,
         tap_block=tiling.tap_block,
         depth_outside=tiling.depth_outside,
         transposes_result=transposes_result,
-        writes_from_registers=is_short and not (is_deep or tiling.tap_block or is_dot or (staging and taps > 1)),
+        writes_from_registers=is_short
+        and not decoding
+        and not (is_deep or tiling.tap_block or is_dot or (staging and taps > 1)),
         prefetches=tiling.prefetches,
     )
     planner.add(
@@ -195,6 +202,26 @@ def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], dtype: DTyp
     return Staging(box, whole_axes, pitch, a.strides[-2], Runtime(depth), dtype)
 
 
+def _decoding(planner: Planner, b: Tensor, scaling: Scaling, tiling: Tiling) -> Decoding:
+    """The scales and zero points are [column, group]."""
+
+    def view(levels: Tensor) -> View:
+        if tiling.dot:
+            return view_of(levels.split(0, math.ceil(levels.shape[0] / tiling.panel), tiling.panel))
+        return view_of(pack_panels(planner, levels.insert(1), tiling.panel, levels.dtype, 1).merge(2, 4))
+
+    size = scaling.group_size or 0
+    fills_words = tiling.feed == "packed" and size % NIBBLES_IN_WORD == b.shape[-1] % NIBBLES_IN_WORD == 0
+    has_nibbles = fills_words and b.dtype.bits == 4 and b.dtype.kind != "float" and planner.real.bits == 32
+    return Decoding(
+        view(scaling.scale),
+        scaling.zero_point and view(scaling.zero_point),
+        Runtime(size),
+        -b.dtype.integer_range[0] if has_nibbles else None,
+        tiling.decodes_in_tiles or tiling.dot is not None,
+    )
+
+
 def _unpacked_view(planner: Planner, b: Tensor, tiling: Tiling) -> View:
     """`b` with an axis of panels, laid out as the tiling reads it."""
     rank, columns = len(b.shape), b.shape[-3]
@@ -213,6 +240,7 @@ def _describe(name: str, tiling: Tiling, spec: Contraction) -> str:
         f"tile {tiling.rows}×{width}, lanes along the {lanes} ({tiling.reason})",
         f"second factor {tiling.feed}",
         *([f"{spec.words.group} {spec.words.a.name} by {spec.words.b.name} products a lane"] if spec.words else []),
+        *([f"decoded {'in registers' if spec.decoding.in_tiles else 'a block at a time'}"] if spec.decoding else []),
         *["input rearranged in cache"] * bool(spec.staging),
         *["taps along the width joined into one run"] * spec.joins_taps,
         *[f"depth in blocks of {tiling.depth_block}"] * spec.is_deep,

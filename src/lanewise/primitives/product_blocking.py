@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 from lanewise.kernels.contraction import DotTile, Feed
+from lanewise.kernels.decoding import NIBBLES_IN_WORD, nibbles_per_shift
 from lanewise.kernels.fold import LONGEST_FLOAT32_SUM, Fold
 from lanewise.primitives.planner import box_blocks, count_blocks, even_block
 from lanewise.targets import Target
@@ -54,6 +55,8 @@ class Product(NamedTuple):
     b_stays: bool
     """Tiles read `b` in its own type."""
     transposes_result: bool
+    group_size: int = 0
+    """Of a `b` that is quantised, and decoded as it is read."""
 
     @property
     def rows(self) -> int:
@@ -86,6 +89,7 @@ class Tiling(NamedTuple):
     reason: str
     chains: int = 1
     tap_block: int | None = None
+    decodes_in_tiles: bool = False
 
 
 class Partition(NamedTuple):
@@ -98,6 +102,8 @@ def choose_tiling(product: Product, target: Target) -> Tiling:
     if product.has_words:
         return _outer_tiling(product, target)
     outer, dot = _outer_tiling(product, target), _dot_tiling(product, target)
+    if product.group_size:
+        outer = _decoding(outer, product, target)
     return dot if dot.cycles < outer.cycles or product.taps > LONGEST_OUTER_KERNEL else outer
 
 
@@ -168,15 +174,32 @@ def _outer_tiling(product: Product, target: Target) -> Tiling:
     )
 
 
+def _decoding(tiling: Tiling, product: Product, target: Target) -> Tiling:
+    width, kinds = tiling.panel // target.lanes, nibbles_per_shift(target.registers)
+    sums = max(1, (target.registers - 3 - 2 * kinds * (not target.vector_length)) // width - 1 - kinds)
+    in_tiles = product.rows <= sums and tiling.feed in ("packed", "in place")
+    depth_block = math.ceil(tiling.depth_block / NIBBLES_IN_WORD) * NIBBLES_IN_WORD
+    cycles = tiling.cycles + product.batch * product.terms * math.ceil(product.columns / target.lanes)
+    tiling = tiling._replace(depth_block=depth_block, prefetches=False, cycles=cycles)
+    if in_tiles:
+        return tiling._replace(rows=product.rows, chains=min(2, sums // product.rows), decodes_in_tiles=True)
+    if product.rows <= 4 * tiling.rows:  # the decoded block then stays in the nearest cache
+        return tiling._replace(depth_block=min(depth_block, max(64, math.isqrt(product.terms) // 32 * 8)))
+    return tiling
+
+
 def _dot_tiling(product: Product, target: Target) -> Tiling:
     is_wide = product.terms > LONGEST_FLOAT32_SUM * target.lanes
     registers = target.registers // (2 if is_wide else 1)
-    widest = 4 if registers > 16 else 2 if registers > 4 else 1
+    widest = 4 if registers > 16 else 2 if registers > (7 if product.group_size else 4) else 1
     width = math.ceil(product.columns / math.ceil(product.columns / widest))
-    rows = max(1, min(4, (registers - width - 2) // width))
+    rows = max(1, min(4, (registers - 2) // width - (4 if product.group_size else 1)))
     run_loads = math.ceil(product.run / target.lanes) / product.run if product.run else 8
     load_cycles = max(0.5 + 0.6 / width, 4 / min(rows, product.rows) / width)
     cycles = product.rows * product.columns * (product.terms * run_loads * load_cycles + 3 + 6 / width)
+    if product.group_size:
+        vectors = math.ceil(product.terms / product.group_size) * math.ceil(product.group_size / target.lanes)
+        cycles += math.ceil(product.rows / rows) * product.columns * vectors
     if not (product.b_is_constant or product.b_is_depth_major):
         cycles += 2 * _PACKING_CYCLES["transposed"] * product.terms * math.ceil(product.columns / target.lanes)
     return Tiling(

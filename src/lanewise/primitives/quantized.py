@@ -128,7 +128,7 @@ def _factors(
     """Of what it gives, `a` may still have a zero point, and a matrix `b` scales of its own."""
     if not _sums_exactly(a, b, a_axes, b_axes):
         a = a if a.dtype in ARITHMETIC else _made_real(planner, a)
-        return destination, a, b if b.dtype in ARITHMETIC else _made_real(planner, b)
+        return destination, a, b if b.dtype in ARITHMETIC else _decodable(b, b_axes) or _made_real(planner, b)
     shape = destination.tensor.shape
     for factor, axes in ((b, b_axes), (a, a_axes)):
         if factor.scaling:
@@ -137,6 +137,24 @@ def _factors(
     if b.dtype.bits < 8 or _has_zero_point(b):
         b = _converted(planner, b, INT8 if b.dtype.bits < 8 else INT16, is_scaled=False)
     return destination, a if _has_zero_point(a) else a._replace(scaling=None), b._replace(scaling=None)
+
+
+def _decodable(b: Tensor, axes: ResultAxes) -> Tensor | None:
+    """A matrix with its scales as [column, group], if its groups lie along the depth."""
+    if not b.scaling or len(b.shape) != 2 or not b.size or b.dtype.bits > 8:
+        return None
+    depth_axis, (scale, zero_point, axis, group_size) = axes.index(None), b.scaling
+    if axis is not None and (axis % 2 == depth_axis) != bool(group_size):
+        return None
+    depth, columns = b.shape[depth_axis], b.shape[1 - depth_axis]
+
+    def by_column(levels: Tensor) -> Tensor:
+        if group_size:
+            return levels.transpose(1 - depth_axis, depth_axis)
+        return levels.along(None if axis is None else 0, (columns, 1))
+
+    size = min(depth, group_size or depth)
+    return b._replace(scaling=Scaling(by_column(scale), zero_point and by_column(zero_point), 1, size))
 
 
 def _has_zero_point(tensor: Tensor) -> bool:

@@ -37,7 +37,7 @@ def choose_words(planner: Planner, a: Tensor, b: Tensor) -> WordProduct | None:
         return next(
             p for p in available if p.a.kind != "float" and (p.b.bits > 8 or (b.dtype == p.b and a.dtype.bits == 8))
         )
-    is_allowed = a.dtype == b.dtype == BFLOAT16 or planner.allows_bfloat16
+    is_allowed = a.dtype == b.dtype == BFLOAT16 or (planner.allows_bfloat16 and not b.scaling)
     # An odd depth would pair a zero weight with whatever follows a row, and that may be a NaN.
     is_suited = depth % 2 == 0 and depth >= _LEAST_BFLOAT16_DEPTH and 2 * columns >= planner.target.lanes
     if is_allowed and is_suited and planner.is_constant(b) and planner.real == FLOAT32:

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from lanewise.targets import Family, Target
+from lanewise.targets import Family, Target, as_qemu_7_spells
 
 INSTALL_QEMU = "`sudo apt-get install qemu-user`, or without root `make qemu` in lanewise's source folder"
 INSTALL_LINKER = "`pip install '.[cross]'` in lanewise's source folder, or `pip install ziglang`"
@@ -41,13 +41,16 @@ def find_zig() -> str | None:
 
 def qemu_command(target: Target) -> list[str]:
     if target.qemu_cpu is None:
-        raise ValueError(f"target is {target.name!r}, which this CPU cannot run and qemu cannot emulate")
+        raise ValueError(f"target is {target.full_name!r}, which this CPU cannot run and qemu cannot emulate")
     program = find_qemu(target.family)
     if program is None:
         raise MissingToolError(
             f"target {target.name!r} runs under {qemu_name(target.family)} (7.2 or later), which is not installed. "
             f"Install it with {INSTALL_QEMU}"
         )
+    older = as_qemu_7_spells(target.qemu_cpu)
+    if older != target.qemu_cpu and b" version 7." in subprocess.run([program, "--version"], capture_output=True).stdout:
+        return [program, "-cpu", older]
     return [program, "-cpu", target.qemu_cpu]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import replace
+from typing import NamedTuple
 
 from lanewise.core.dtypes import BFLOAT16, INT8, INT16, UINT8
 from lanewise.targets.facts import Family, FloatMode, Probe, Target, WordProduct
@@ -35,11 +36,11 @@ def _bits(*positions: int) -> int:
     return sum(1 << position for position in positions)
 
 
-def _cpuid(leaf: int, register: str, *positions: int) -> Probe:
-    load_leaf = b"\xb8" + struct.pack("<I", leaf)
+def _cpuid(leaf: int, register: str, *positions: int, subleaf: int = 0) -> Probe:
+    load_leaf = struct.pack("<BIBI", 0xB8, leaf, 0xB9, subleaf)
     result = {"eax": "", "ebx": "89d8", "ecx": "89c8"}[register]
-    # push rbx; mov eax, leaf; xor ecx, ecx; cpuid; mov eax, register; pop rbx; ret
-    return Probe(b"\x53" + load_leaf + bytes.fromhex(f"31c9 0fa2 {result} 5b c3"), _bits(*positions))
+    # push rbx; mov eax, leaf; mov ecx, subleaf; cpuid; mov eax, register; pop rbx; ret
+    return Probe(b"\x53" + load_leaf + bytes.fromhex(f"0fa2 {result} 5b c3"), _bits(*positions))
 
 
 def _saved_registers(*positions: int) -> Probe:
@@ -129,13 +130,55 @@ def _rvv(vlen: int) -> Target:
 
 TARGETS = {target.name: target for target in (_SSE4, _AVX2, _AVX512, _NEON, _RV64, *map(_rvv, (128, 256, 512, 1024)))}
 
-OPTIONAL_FEATURES = {
-    "avx2": ("avxvnni",),
-    "avx512": ("avx512vnni", "avx512bf16"),
-    "neon": ("dotprod",),
-    **{name: ("zba", "zbb") for name, target in TARGETS.items() if target.family == RISCV},
+
+class _Extension(NamedTuple):
+    targets: tuple[str, ...]
+    qemu_cpu: str | None
+    """A format, which is given the target's own."""
+    probe: Probe | None = None
+    capability_bits: int = 0
+
+
+def _hwprobe(position: int) -> Probe:
+    """Linux's riscv_hwprobe, for key 4. A kernel without it leaves the value 0."""
+    # sp -= 16; sp[0], sp[1] = 4, 0; a0..a4 = sp, 1, 0, 0, 0; a7 = 258; ecall; a0 = sp[1]; sp += 16; ret
+    words = "ff010113 00400293 00513023 00013423 00010513 00100593 00000613 00000693 00000713 10200893 00000073"
+    words += " 00813503 01010113 00008067"
+    return Probe(b"".join(bytes.fromhex(word)[::-1] for word in words.split()), _bits(position))
+
+
+_RVV = tuple(name for name in TARGETS if name.startswith("rvv"))
+_EXTENSIONS = {
+    "avxvnni": _Extension(("avx2",), None, _cpuid(7, "eax", 4, subleaf=1)),
+    "avx512vnni": _Extension(("avx512",), None, _cpuid(7, "ecx", 11)),
+    "avx512bf16": _Extension(("avx512",), None, _cpuid(7, "eax", 5, subleaf=1)),
+    "dotprod": _Extension(("neon",), "cortex-a76", capability_bits=_bits(20)),
+    "zba": _Extension(("rv64", *_RVV), "{},zba=true", _hwprobe(3)),
+    "zbb": _Extension(("rv64", *_RVV), "{},zbb=true", _hwprobe(4)),
+    "zvfh": _Extension(_RVV, "{},zfh=true,zvfh=true", _hwprobe(30)),
 }
-"""What code for this very CPU uses where it has them. A named target never does, so that it runs on any."""
+
+
+def extensions_of(target: Target) -> list[str]:
+    """What a name may add after a plus sign. Code for this very CPU uses all that it has."""
+    return [name for name, extension in _EXTENSIONS.items() if target.name in extension.targets]
+
+
+def extended(target: Target, name: str) -> Target:
+    _, qemu_cpu, probe, capability_bits = _EXTENSIONS[name]
+    return replace(
+        target,
+        features=(*target.features, name),
+        extensions=(*target.extensions, name),
+        qemu_cpu=qemu_cpu and qemu_cpu.format(target.qemu_cpu),
+        capability_bits=target.capability_bits | capability_bits,
+        probes=(*target.probes, *filter(None, [probe])),
+        converts_half=target.converts_half or name == "zvfh",
+    )
+
+
+def as_qemu_7_spells(cpu: str) -> str:
+    return cpu.replace("zfh=true,zvfh=true", "Zfh=true")
 
 
 def word_products(target: Target) -> list[WordProduct]:

@@ -81,6 +81,8 @@ class Target:
     """What Linux must report in AT_HWCAP."""
     probes: tuple[Probe, ...] = ()
     """In an order in which each is safe to run once those before it have passed."""
+    extensions: tuple[str, ...] = ()
+    """Those of its features that its name does not promise."""
     tuning: tuple[str, ...] = ()
     """LLVM features that steer instruction choice, and that a CPU need not report."""
     product_temporaries: int = 1
@@ -102,6 +104,10 @@ class Target:
     lane_bits: int = 32
     """Of the sums that kernels keep in registers, which is likewise set for each call."""
     prefetch: bool = True
+
+    @property
+    def full_name(self) -> str:
+        return "+".join([self.name, *self.extensions])
 
     @property
     def llvm_features(self) -> str:

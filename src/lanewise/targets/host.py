@@ -6,11 +6,10 @@ import ctypes
 import functools
 import mmap
 import platform
-from dataclasses import replace
 
 import llvmlite.binding as llvm
 
-from lanewise.targets.catalog import OPTIONAL_FEATURES, TARGETS
+from lanewise.targets.catalog import TARGETS, extended, extensions_of
 from lanewise.targets.facts import Probe, Target
 
 AT_HWCAP = 16
@@ -18,13 +17,6 @@ AT_HWCAP = 16
 
 def host_cpu() -> str:
     return str(llvm.get_host_cpu_name())
-
-
-def _reported_features() -> dict[str, bool]:
-    try:
-        return dict(llvm.get_host_cpu_features())
-    except RuntimeError:  # a kernel too old to say
-        return {}
 
 
 def _can_run(target: Target) -> bool:
@@ -61,17 +53,21 @@ def host_target() -> Target:
             f"this is {platform.system()} on {platform.machine()}"
         )
     best = native_targets()[-1]
-    extras = (name for name in OPTIONAL_FEATURES.get(best.name, ()) if _reported_features().get(name))
-    return replace(best, features=(*best.features, *extras))
+    return functools.reduce(extended, [name for name in extensions_of(best) if _can_run(extended(best, name))], best)
 
 
 def is_emulated(target: Target) -> bool:
-    return target.name not in [native.name for native in native_targets()]
+    is_known = target.name in [native.name for native in native_targets()]
+    return not is_known or not (target.extensions == () or _can_run(target))
 
 
 def named_target(name: str, argument: str) -> Target:
     if not isinstance(name, str):
         raise TypeError(f"{argument} must be a name such as 'rvv256', not {name!r}")
-    if name not in TARGETS:
+    base, *added = name.split("+")
+    if base not in TARGETS:
         raise ValueError(f"{argument} is {name!r}, but there is no such target; use one of {', '.join(TARGETS)}")
-    return TARGETS[name]
+    offered = extensions_of(TARGETS[base])
+    if not set(added) <= set(offered):
+        raise ValueError(f"{argument} is {name!r}, but the extensions of {base} are: {', '.join(offered) or 'none'}")
+    return functools.reduce(extended, [each for each in offered if each in added], TARGETS[base])
