@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 import lanewise as lw
 from benchmarks import conversions, convolutions, format_tags, layer_lists, overheads, side_by_side, suites
@@ -19,7 +19,6 @@ from benchmarks.onednn.library import NotInstalledError
 from benchmarks.report import Report
 from benchmarks.suites import Suite
 from lanewise.cli.problem_strings import Options
-from lanewise.core.problems import PoolKind
 
 _Case = TypeVar("_Case", side_by_side.Case, conversions.Case)
 _PROBLEM_OPTIONS = ("mb", "alg", "stag", "dtag")
@@ -181,7 +180,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("benchdnn's options, for problems given as strings or in a file").add_argument
     add("--mb", type=_positive, help="replace the batch size")
-    add("--alg", choices=get_args(PoolKind), help="the kind of pooling (default: %(default)s)")
+    add("--alg", help="the kind of pool, activation, reduction, cell and so on")
     add("--stag", help="a reorder's source layout (default: %(default)s)")
     add("--dtag", help="a reorder's destination layout (default: %(default)s)")
     parser.set_defaults(**{name: getattr(Options(), name) for name in _PROBLEM_OPTIONS})

@@ -23,7 +23,7 @@ def _copy_bandwidth(nbytes: int) -> float:
 def share_of_limit(workload: Workload, seconds: float) -> tuple[float, str]:
     """The share, and of what: its types' multiply-add "peak", or the bandwidth of a "copy" that moves as many bytes."""
     flops = 2 * getattr(workload.problem, "multiply_adds", 0)
-    moved = sum(tensor.nbytes for tensor in (*workload.recipe.operands, workload.recipe.output))
+    moved = workload.recipe.moved_bytes
     if flops >= _LEAST_FLOPS_A_BYTE * moved:
         return flops / seconds / 1e9 / _peak_gflops(peak_dtype(workload.types)), "peak"
     return share_of_copy(moved, seconds)

@@ -115,9 +115,9 @@ PARTS: dict[str, Callable[[Report, Pace], None]] = {
 def _our_calls(workload: Workload) -> list[Contestant]:
     layer, x, recipe = workload.layer, workload.arrays[0], workload.recipe
     calls = {
-        f"{recipe.layer}(x, out=y)": workload.prepared_call(workload.new_output()),
-        f"{recipe.layer}(x)": lambda: layer(x),
-        f"{recipe.function}(x, ...)": workload.function_call(),
+        f"{recipe.layer.__name__}(x, out=y)": workload.prepared_call(workload.new_output()),
+        f"{recipe.layer.__name__}(x)": lambda: layer(x),
+        f"{recipe.function.__name__}(x, ...)": workload.function_call(),
     }
     return [Contestant.returning_result(name, call) for name, call in calls.items()]
 

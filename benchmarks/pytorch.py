@@ -54,7 +54,7 @@ class PyTorch(Peer):
             options = [*window, dilation, ceil_mode]
         else:
             options = [*window, ceil_mode, kind == "avg_p"]
-        pool = getattr(functional, f"{workload.recipe.function}{len(axes)}d")
+        pool = getattr(functional, f"{workload.recipe.function.__name__}{len(axes)}d")
         return [_contestant("functional", pool, *_tensors(workload), *options)]
 
     def conversion(self, x: np.ndarray, y: np.ndarray) -> Contestant:

@@ -8,8 +8,9 @@ import pytest
 import lanewise as lw
 from lanewise.api.counting import count_instructions
 from lanewise.cli.data import relative_error
+from lanewise.cli.drivers.driver import ERROR_BOUND
 from lanewise.cli.problem_strings import parse
-from lanewise.cli.workloads import ERROR_BOUND, Workload
+from lanewise.cli.workloads import Workload
 from lanewise.codegen.compiler import Library
 from lanewise.codegen.kernel import Source
 from lanewise.codegen.loading import load

@@ -90,6 +90,8 @@ def test_check_covers_each_way(run_json, arguments, ways):
         (("conv", CONV, "--layout", "nhwc", "--dtype", "bf16"), 1e-5),
         (("ip", "ic8oc4", "--dtype", "f64"), 1e-12),
         (("ip", "ic8oc4", "--dtype", "u8"), 0),
+        (("ip", "ic8oc4", "--dtype", "s8:s8:u8"), 1e-5),
+        (("ip", "ic70oc4", "--dtype", "f32:s4:f32", "--group-size", 32), 1e-5),
         (("ip", "ic8oc16", "--precision", "bf16"), 2**-6),
         (("matmul", "2x3:3x4", "--dtype", "f16:f16:f32"), 1e-5),
         (("pool", "ic3iw8kw2", "--layout", "nhwc", "--alg", "max", "--dtype", "s8"), 0),
@@ -168,12 +170,20 @@ lw.conv(x, np.ones((4, 2, 3, 3), np.float32), groups=2, padding="same", stride=2
 lw.avg_pool(x, 2, ceil_mode=True, count_include_pad=False)
 lw.adaptive_avg_pool(x, 3)
 lw.matmul(x, x[0, 0, 0])
-lw.reorder(x, layout="nhwc")
+lw.reorder(x, np.float16, layout="nhwc")
+lw.reorder(np.arange(3))
+lw.linear(x, lw.quantize(x[0, 0], np.int8, scale=np.ones((7, 2)), axis=1, group_size=4, zero_point=0))
+with lw.precision("strict"):
+    lw.linear(lw.Quantized(x.astype(np.uint8), 2), lw.Quantized(np.ones((3, 7), np.int8), 2))
 """
     environment = {**os.environ, "LANEWISE_VERBOSE": "1"}
     log = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     commands = [shlex.split(line, comments=True) for line in log.stderr.splitlines()]
-    assert len(commands) == 5
+    assert len(commands) == 9
+    assert [" ".join(command[4:]) for command in commands[-2:]] == [
+        "--dtype f32:s8:f32 --group-size 4",
+        "--dtype u8:s8:f32 --precision strict",
+    ]
     for _, command, driver, problem, *flags in commands:
         assert run_json(command, driver, problem, *flags)["results"][0]["problem"] == problem
 

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+from lanewise.api.arrays import dtype_of
 from lanewise.api.preparation import Prepared
 from lanewise.api.settings import Settings
-from lanewise.core.problems import ConvProblem, PoolProblem, ReorderProblem, flags_of
+from lanewise.core.dtypes import FLOAT32
+from lanewise.core.problems import TYPE_NAMES, ConvProblem, PoolProblem, ReorderProblem, Types, flags_of, has_weights
 from lanewise.runtime.plan import Step
+
+
+def _types(prepared: Prepared) -> Types:
+    x, weights = prepared.arguments[0], prepared.arguments[has_weights(prepared.outcome.problem)]
+    result = dtype_of(prepared.result.dtype)
+    if result not in TYPE_NAMES:  # a copy of bits, which any type of that size replays
+        result = next((dtype for dtype in TYPE_NAMES if dtype.bits == result.bits), FLOAT32)
+        return Types(result, result, result)
+    if weights is not x and weights.scaling:
+        return Types(x.dtype, weights.dtype, result, weights.scaling.group_size)
+    source, other = (FLOAT32 if tensor.scaling else tensor.dtype for tensor in (x, weights))
+    return Types(source, other, result)
 
 
 def _bench_arguments(prepared: Prepared, settings: Settings) -> str:
     problem = prepared.outcome.problem
     if isinstance(problem, ReorderProblem) and not problem.shape:
         problem = ReorderProblem((1,), "a", "a")
-    flags = flags_of(problem)
+    flags = flags_of(problem, _types(prepared))
     if isinstance(problem, ConvProblem | PoolProblem):
         flags = {"layout": "nhwc" if prepared.outcome.order[-1] == 1 else "nchw", **flags}
     if settings.precision != "default":

@@ -70,7 +70,7 @@ def _speed(workload: Workload, peak_gflops: float) -> Speed:
     if multiply_adds is not None:
         rate = 2 * multiply_adds / seconds / 1e9
         return Speed(seconds, unit_of(workload.types.source), rate, rate / peak_gflops)
-    moved = workload.recipe.operands[0].nbytes + workload.recipe.output.nbytes
+    moved = workload.recipe.moved_bytes
     rate = moved / seconds / 1e9
     return Speed(seconds, "GB/s", rate, rate / machine.measure_copy_bandwidth(moved // 2) if moved else 0.0)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -14,13 +14,13 @@ from lanewise.api import machine
 from lanewise.api.cache import cache_info, clear_cache
 from lanewise.api.settings import PRECISIONS
 from lanewise.cli import benching, checking, emulation, records, resnet50, tables
-from lanewise.cli.problem_strings import DRIVERS, Entry, Options, parse, read_batch
+from lanewise.cli.drivers import DRIVERS
+from lanewise.cli.problem_strings import Entry, Options, parse, read_batch
 from lanewise.cli.workloads import LAYOUTS, operations, require_memory
-from lanewise.core.problems import ALL_FLOAT32, TYPE_NAMES, PoolKind, Types
+from lanewise.core.problems import ALL_FLOAT32, TYPE_NAMES, Types
 
 Command = Callable[..., Any]
 
-_CHECKED_POOL_KINDS = ("max", "avg_p", "avg_np")
 _TIMED_LAYOUT = "nhwc"
 
 
@@ -50,7 +50,9 @@ _problem_options = _together(
         "--dtype", metavar="TYPES", help="Such as bf16, u8:s8:u8 or, without weights, f32:s8.  [default: f32]"
     ),
     click.option("--group-size", type=click.IntRange(min=1), metavar="N", help="The weights that share a scale."),
-    click.option("--alg", type=click.Choice(get_args(PoolKind), case_sensitive=False), help="The kind of pool."),
+    click.option(
+        "--alg", type=str.lower, metavar="NAME", help="The kind of pool, activation, reduction, cell and so on."
+    ),
     click.option("--stag", metavar="TAG", help="The layout that a reorder reads.  [default: abx]"),
     click.option("--dtag", metavar="TAG", help="The layout that a reorder writes.  [default: axb]"),
 )
@@ -108,8 +110,8 @@ def check(driver: str, layout: str | None, max_operations: float, as_json: bool,
       lanewise check conv mb1ic64ih56oc64kh3ph1
       lanewise check pool --batch FILE --mb 1
     """
-    every_kind = "alg" in DRIVERS[driver].flags and not options["alg"]
-    variants = [{"alg": kind} for kind in _CHECKED_POOL_KINDS] if every_kind else [{}]
+    algs = [alg for alg in DRIVERS[driver].algs if alg not in DRIVERS[driver].unchecked_algs]
+    variants = [{"alg": alg} for alg in algs] if algs and not options["alg"] else [{}]
     lists = [_read_entries(driver, **options | variant) for variant in variants]
     listed = [entry for same_problem in zip(*lists, strict=True) for entry in same_problem]
     entries = [entry for entry in listed if operations(entry.problem) <= max_operations]
@@ -175,7 +177,7 @@ def _read_entries(driver: str, texts: Sequence[str], files: Sequence[str], **fla
     given = {flag: value for flag, value in flags.items() if value is not None and flag in Options._fields}
     for flag in given:
         # --mb is let through, so that one command line serves a folder of lists for every driver.
-        if flag not in ("mb", "dtype", *DRIVERS[driver].flags):
+        if flag not in ("mb", "dtype", *DRIVERS[driver].flags, *["alg"] * bool(DRIVERS[driver].algs)):
             raise ValueError(f"--{flag.replace('_', '-')} does not apply to {driver}")
     options = Options(**given)
     entries = [parse(driver, text, options) for text in texts]

@@ -9,23 +9,27 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.cli.data import Array
+from lanewise.core.dtypes import DType
 from lanewise.core.problems import Types
 
 _LARGEST_RESULT = 6
-_lw: Any = lw
+
+
+def _typical(dtype: DType) -> float:
+    return 1 if dtype.kind == "float" else dtype.largest / 2
 
 
 class Scales:
-    """`source` and `destination` are None for floats. `weights` has one for each channel, or for each group."""
+    """`source` and `destination` are None for wide types. `weights` has one for each channel or group."""
 
     def __init__(
         self, types: Types, shape: tuple[int, ...], channel_axis: int, depth: int, generator: np.random.Generator
     ) -> None:
         self.types = types
-        self.source = None if types.source.kind == "float" else np.float32(2.0 ** (1 - types.source.bits) * 0.9)
+        self.source = None if types.source.bits > 8 else np.float32(0.9 / _typical(types.source))
         self.destination = None
-        if types.destination.kind != "float":
-            self.destination = np.float32(_LARGEST_RESULT / types.destination.integer_range[1])
+        if types.destination.bits <= 8:
+            self.destination = np.float32(_LARGEST_RESULT / types.destination.largest)
         if types.group_size:
             self.axis = 1 if channel_axis == 0 else len(shape) - 2
             groups = -(-shape[self.axis] // types.group_size)
@@ -33,14 +37,13 @@ class Scales:
         else:
             self.axis = channel_axis % len(shape)
             scales_shape = (shape[self.axis],)
-        typical_weight = 1 if types.weights.kind == "float" else 2 ** (types.weights.bits - 2)
         spread = generator.uniform(0.5, 1.5, scales_shape)
-        self.weights = (spread / typical_weight / math.sqrt(max(depth, 1))).astype(np.float32)
+        self.weights = (spread / _typical(types.weights) / math.sqrt(max(depth, 1))).astype(np.float32)
 
     def quantized(self, x: Array, weight: Array) -> tuple[Any, Any]:
         return (
-            x if self.source is None else _lw.Quantized(x, self.source),
-            _lw.Quantized(weight, self.weights, axis=self.axis, group_size=self.types.group_size),
+            x if self.source is None else lw.Quantized(x, self.source),
+            lw.Quantized(weight, self.weights, axis=self.axis, group_size=self.types.group_size),
         )
 
     def real(self, x: Array, weight: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from lanewise.core.dtypes import CONVERTIBLE, FLOAT32, INT8, INT32, DType
 from lanewise.core.window import Axis
@@ -153,14 +153,17 @@ class ReorderProblem:
         return _shape_text(self.shape)
 
 
-Problem = ConvProblem | LinearProblem | MatmulProblem | PoolProblem | ReorderProblem
+class Problem(Protocol):
+    """`lanewise bench DRIVER STR` replays it. It may have `flags`, and a product has `multiply_adds`."""
+
+    driver: ClassVar[str]
 
 
-def has_weights(problem: Any) -> bool:
+def has_weights(problem: Problem) -> bool:
     return problem.driver in ("conv", "deconv", "ip", "matmul")
 
 
-def flags_of(problem: Any, types: Types = ALL_FLOAT32) -> dict[str, str]:
+def flags_of(problem: Problem, types: Types = ALL_FLOAT32) -> dict[str, str]:
     """The options of `lanewise bench` that say what a problem's string leaves out."""
     flags = dict(getattr(problem, "flags", {}))
     if types != ALL_FLOAT32:

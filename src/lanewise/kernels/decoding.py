@@ -50,7 +50,9 @@ class Decoder(NamedTuple):
                 for view in (self.spec.scales, self.spec.zero_points)
                 if view
             )
-            yield Group(maximum(number * size - top, 0), minimum(number * size + size - top, depth), scales, *zero_points)
+            yield Group(
+                maximum(number * size - top, 0), minimum(number * size + size - top, depth), scales, *zero_points
+            )
 
     def steps(
         self, group: Group, b: Pointer, b_step: Index, counts: Sequence[Index | None], unroll: int

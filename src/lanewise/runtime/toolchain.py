@@ -49,7 +49,10 @@ def qemu_command(target: Target) -> list[str]:
             f"Install it with {INSTALL_QEMU}"
         )
     older = as_qemu_7_spells(target.qemu_cpu)
-    if older != target.qemu_cpu and b" version 7." in subprocess.run([program, "--version"], capture_output=True).stdout:
+    if (
+        older != target.qemu_cpu
+        and b" version 7." in subprocess.run([program, "--version"], capture_output=True).stdout
+    ):
         return [program, "-cpu", older]
     return [program, "-cpu", target.qemu_cpu]
 
