@@ -10,7 +10,7 @@ from lanewise.primitives.conv import Convolution
 from lanewise.primitives.pool import Pooling
 
 
-def _flag(name: str, value: Any) -> bool:
+def flag(name: str, value: Any) -> bool:
     if getattr(value, "ndim", 0) or value not in (True, False):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
@@ -32,9 +32,9 @@ def pooling(kind: PoolKind, kernel_size: Any, stride: Any, padding: Any, dilatio
         frozen_option("stride", stride),
         frozen_option("padding", padding),
         frozen_option("dilation", dilation),
-        _flag("ceil_mode", ceil_mode),
+        flag("ceil_mode", ceil_mode),
     )
 
 
 def average_kind(count_include_pad: Any) -> PoolKind:
-    return "avg_p" if _flag("count_include_pad", count_include_pad) else "avg_np"
+    return "avg_p" if flag("count_include_pad", count_include_pad) else "avg_np"

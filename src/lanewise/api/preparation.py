@@ -13,7 +13,6 @@ from lanewise.api.arrays import Array, dtype_of, numpy_dtype
 from lanewise.api.settings import Settings
 from lanewise.core.dtypes import CONVERTIBLE, FLOAT32, FLOAT64, INT32, DType, require
 from lanewise.core.layout import dense_strides
-from lanewise.core.problems import ReorderProblem
 from lanewise.core.program import IDENTITY, Program
 from lanewise.core.scales import check_scale_shape
 from lanewise.core.tensor import Scaling, Tensor
@@ -76,9 +75,9 @@ def check_bias(bias: Tensor, channels: int) -> None:
 
 def _computing_dtype(recipe: Recipe, outcome: Outcome, arguments: Sequence[Tensor], result: DType) -> DType:
     """float64 where float32 could not hold an argument, or would round what the result could hold."""
-    is_copy = isinstance(outcome.problem, ReorderProblem) and recipe.program == IDENTITY
+    is_copy = outcome.only_moves and recipe.program == IDENTITY
     is_copy &= not (recipe.result_scaling or any(recipe.scalings))
-    if is_copy and arguments[0].dtype == result:
+    if is_copy and all(tensor.dtype == result for tensor in arguments):
         return FLOAT32
     require(recipe.operator.names[0], arguments[0].dtype, CONVERTIBLE)
     require("dtype", result, CONVERTIBLE)

@@ -222,8 +222,8 @@ class Function:
             position[axis], flat = (flat, 0) if axis == moving[0] else (flat % sizes[axis], flat // sizes[axis])
         return position
 
-    def grid(self, ranges: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, ...]]:
-        """Nested loops over `(start, stop)` ranges."""
+    def grid(self, ranges: Sequence[tuple[Index, ...]]) -> Iterator[tuple[Index, ...]]:
+        """Nested loops over `(start, stop)` or `(start, stop, step)` ranges."""
         if not ranges:
             yield ()
             return

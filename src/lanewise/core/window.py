@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,10 +23,23 @@ class Axis(NamedTuple):
     dilation: int = 1
     before: int = 0
     after: int = 0
+    is_transposed: bool = False
+    """Inputs and outputs swap their roles in that formula."""
 
     @property
     def extent(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def phases(self) -> int:
+        """Into how many classes the outputs fall, which have no tap in common."""
+        return self.stride // math.gcd(self.stride, self.dilation) if self.is_transposed else 1
+
+    def span(self, outputs: int) -> int:
+        """The most input that so many neighbouring outputs reach across."""
+        if self.is_transposed:
+            return min(self.size, (outputs + self.extent - 2) // self.stride + 1)
+        return min(self.size, (outputs - 1) * self.stride + self.extent)
 
     @property
     def is_pointwise(self) -> bool:
@@ -35,7 +49,8 @@ class Axis(NamedTuple):
     @property
     def is_global(self) -> bool:
         """One window covers exactly the input."""
-        return (self.out, self.kernel, self.extent, self.before) == (1, self.size, self.size, 0)
+        covers = (self.out, self.kernel, self.extent, self.before) == (1, self.size, self.size, 0)
+        return covers and not self.is_transposed
 
     @property
     def overhang(self) -> tuple[int, int]:
@@ -44,7 +59,8 @@ class Axis(NamedTuple):
 
     @property
     def is_padded(self) -> bool:
-        return any(self.overhang)
+        """Some output lacks some tap."""
+        return self.is_transposed or any(self.overhang)
 
 
 class Window(NamedTuple):

@@ -104,10 +104,10 @@ class Rows:
         if all(is_static(first, 0) and is_static(stop, 1) for first, stop in ranges):
             return lambda: iter([Run(0, 0, length)])
         table, count = self._scratch.runs.of(I64), k.var(0)
-        steps = [step * sweep.dilation for step, sweep in zip(self._strides[1:], sweeps, strict=False)]
-        for tap in k.grid(ranges):
+        for tap in k.grid([(*taps, sweep.tap_step) for taps, sweep in zip(ranges, sweeps, strict=True)]):
+            reaches = [sweep.reach(index) for sweep, index in zip(sweeps, tap, strict=True)]
             flat = flat_index(tap, [sweep.kernel for sweep in sweeps])
-            _append(table, count, [offset_of(tap, steps), flat * b_tap_stride])
+            _append(table, count, [offset_of(reaches, self._strides[1:-1]), flat * b_tap_stride])
         total = count.value
         return lambda: (Run(table[2 * run], table[2 * run + 1], length) for run in k.range(total))
 
@@ -131,13 +131,14 @@ class Rows:
     def _list(self, last_taps: Range) -> None:
         k, sweeps = self._k, self._spec.sweeps
         rows, groups, largest, most = (k.var(0) for _ in range(4))
-        step = sweeps[-1].stride * self._strides[-2]
+        step = sweeps[-1].input_step * self._strides[-2]
         for region in self._regions([*((0, sweep.kernel) for sweep in sweeps[:-1]), last_taps]):
-            first_row, (*lines, (left, right)) = rows.value, [outputs for outputs, _ in region]
+            first_row = rows.value
+            *lines, (left, right, apart) = [(*box, s.phases) for (box, _), s in zip(region, sweeps, strict=True)]
             for image, *outer in k.grid([self.images, *lines]):
                 offset, _, pixel, place = self._row(image, (*outer, left))
-                for x in k.range(right - left):
-                    _append(self._table, rows, Row(offset + x * step, image, pixel + x, place + x))
+                for x in k.range((right - left) // apart):
+                    _append(self._table, rows, Row(offset + x * step, image, pixel + x * apart, place + x * apart))
             with k.when(rows.value - first_row > most.value):
                 largest.value, most.value = groups.value, rows.value - first_row
             _append(self._groups, groups, [first_row, rows.value, *(tap for _, taps in region for tap in taps)])

@@ -25,10 +25,31 @@ class Sweep(NamedTuple):
     """Some window holds padding."""
     adaptive: bool = False
     """Windows divide the input evenly, in place of kernel and stride."""
+    is_transposed: bool = False
+    """It is a `Spread`."""
 
     @property
     def blocks(self) -> Any:
         return ceil_div(self.out, self.block)
+
+    @property
+    def phases(self) -> int:
+        """How far apart a segment's outputs lie."""
+        return 1
+
+    @property
+    def tap_step(self) -> int:
+        """How far apart a segment's taps lie."""
+        return 1
+
+    @property
+    def input_step(self) -> int:
+        """How far apart the windows of a segment start."""
+        return self.stride
+
+    def reach(self, tap: Index) -> Index:
+        """Where a tap lies, from its window's start."""
+        return tap * self.dilation
 
     def start(self, position: Index) -> Index:
         """Where tap 0 of an output's window lies."""

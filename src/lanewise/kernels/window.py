@@ -79,8 +79,8 @@ class _Task:
     def outer_taps(self, position: Sequence[Index]) -> Iterator[tuple[Index, tuple[Index, ...]]]:
         """Loops over the taps along the leading axes, giving each one's offset in the source, and itself."""
         placed = list(zip(self.spec.sweeps, position, strict=False))
-        for tap in self.k.grid([sweep.taps(index) for sweep, index in placed]):
-            inputs = [sweep.start(index) + t * sweep.dilation for (sweep, index), t in zip(placed, tap, strict=True)]
+        for tap in self.k.grid([(*sweep.taps(index), sweep.tap_step) for sweep, index in placed]):
+            inputs = [sweep.start(index) + sweep.reach(t) for (sweep, index), t in zip(placed, tap, strict=True)]
             yield offset_of(inputs, self.steps[: len(inputs)]), tap
 
     def weight_at(self, out_channel: Index, in_channel: Index, tap: Sequence[Index]) -> Pointer:

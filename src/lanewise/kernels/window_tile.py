@@ -81,11 +81,11 @@ class _Folder(NamedTuple):
     def single(self) -> Iterator[list[Accumulator]]:
         k, is_wide, totals, sweep = self.k, self.fold.wide, self._accumulators(), self.sweep
         for taps in self.others():
-            low, high = sweep.taps(self.first)
-            for stretch in k.range(low, high, _NARROW_SUM) if is_wide else [low]:
+            (low, high), narrow = sweep.taps(self.first), _NARROW_SUM * sweep.tap_step
+            for stretch in k.range(low, high, narrow) if is_wide else [low]:
                 sums = [Accumulator(k, self.fold._replace(wide=False)) for _ in totals] if is_wide else totals
-                for tap in k.range(stretch, minimum(stretch + _NARROW_SUM, high) if is_wide else high):
-                    terms = taps.load(self._start, tap * sweep.dilation)
+                for tap in k.range(stretch, minimum(stretch + narrow, high) if is_wide else high, sweep.tap_step):
+                    terms = taps.load(self._start, sweep.reach(tap))
                     _add(sums, terms, taps.weights(tap) if taps.weights else None)
                     settle(k, sums)
                 if is_wide:

@@ -40,7 +40,7 @@ class BlockedReorder(NamedTuple):
             raise ValueError(f"x.data has been reshaped to {x.shape}; it must stay ({source.buffer_size(shape)},)")
         buffer_size = result.buffer_size(shape) if result.blocks else None
         problem = ReorderProblem(shape, source.tag, result.tag)
-        return Outcome(problem, shape, result.order, x.dtype, buffer_size=buffer_size)
+        return Outcome(problem, shape, result.order, x.dtype, buffer_size=buffer_size, only_moves=True)
 
     def plan(self, planner: Planner, problem: ReorderProblem, destination: Destination, *tensors: Tensor) -> None:
         shape = problem.shape

@@ -13,6 +13,7 @@ from lanewise.core.program import IDENTITY, Instruction, Program, chain, single_
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
 from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.spread import Spread
 from lanewise.kernels.sweep import Sweep
 from lanewise.runtime.plan import WORKSPACE_SLOT, Plan, Step
 from lanewise.targets import Target
@@ -87,6 +88,8 @@ class Outcome(NamedTuple):
     bias_axis: int = -1
     buffer_size: int | None = None
     """A blocked result is a flat buffer of this size, though the operands of `post` have `shape`."""
+    only_moves: bool = False
+    """Each element of the result is one of the arguments', so without `post` any type will do."""
 
 
 class Operator(Protocol):
@@ -208,7 +211,7 @@ def zero_point_view(tensor: Tensor) -> View | None:
 
 def sweep_of(axis: Axis, block: int) -> Sweep:
     """The window's shape is compiled in, and the sizes around it are not."""
-    return Sweep(
+    return (Spread if axis.is_transposed else Sweep)(
         size=Runtime(axis.size),
         out=Runtime(axis.out),
         block=Runtime(block),
@@ -218,6 +221,7 @@ def sweep_of(axis: Axis, block: int) -> Sweep:
         before=Runtime(axis.before),
         after=Runtime(axis.after),
         is_padded=axis.is_padded,
+        is_transposed=axis.is_transposed,
     )
 
 

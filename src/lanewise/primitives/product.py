@@ -71,19 +71,24 @@ def plan_product(
         stages_a = depth > 0 and (a.dtype != a_dtype or is_worth_transposing)
 
     a_step, itemsize = 1 if depth == 1 else a.strides[-1], target.lane_bits // 8
-    taps_touch = last.kernel > 1 and last.dilation * a.strides[-2] == depth * a_step
-    pixels_read = math.prod(axis.stride if stages_a else min(axis.kernel, axis.stride) for axis in axes)
+    joinable = 1 if last.is_transposed else last.kernel
+    taps_touch = joinable > 1 and last.dilation * a.strides[-2] == depth * a_step
+    pixels_read = math.prod(
+        1 / axis.stride if axis.is_transposed else axis.stride if stages_a else min(axis.kernel, axis.stride)
+        for axis in axes
+    )
     product = Product(
         batch=math.prod(batch),
         row_shape=(images, *(axis.out for axis in axes)),
-        taps=taps,
+        taps=math.prod(math.ceil(axis.kernel / axis.phases) for axis in axes),
+        phases=math.prod(min(axis.kernel, axis.phases) for axis in axes),
         depth=depth,
         columns=columns,
         run=0 if a_step != 1 else depth * (last.kernel if taps_touch else 1),
-        a_row_bytes=itemsize * depth * pixels_read,
+        a_row_bytes=math.ceil(itemsize * depth * pixels_read),
         is_padded=any(axis.is_padded for axis in axes),
-        edge_taps=last.kernel if sum(last.overhang) > last.out * last.stride / 16 else 0,
-        b_is_constant=planner.is_constant(b),
+        edge_taps=joinable if sum(last.overhang) > last.out * last.stride / 16 else 0,
+        b_is_constant=planner.is_constant(b) or any(axis.is_transposed for axis in axes),
         b_strides=b.strides[-3:],
         has_words=words is not None,
         stages_a=stages_a,
@@ -103,7 +108,7 @@ def plan_product(
         if not words and itemsize * image_block * math.prod(staging.spans) * staging.pitch > _MAX_STAGED_BYTES:
             staging = None  # it would not stay in cache, as with a very wide dilation
     if staging:
-        taps_touch = last.kernel > 1 and last.dilation == 1 and not staging.transposed_step
+        taps_touch = joinable > 1 and last.dilation == 1 and not staging.transposed_step
     is_short = (product.terms <= _SHORT_SUM or transposes_result) and len(destination.program) <= MAX_UNROLLED_PROGRAM
     compensation, decoding = None, b.scaling and _decoding(planner, b, b.scaling, tiling)
     if tiling.feed == "packed":
@@ -185,7 +190,7 @@ def _is_channels_first(a: Tensor) -> bool:
 
 def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], dtype: DType, group: int, lanes: int) -> Staging:
     blocks, depth = row_blocks[1:], a.shape[-1]
-    spans = [min(axis.size, (block - 1) * axis.stride + axis.extent) for axis, block in zip(axes, blocks, strict=True)]
+    spans = [axis.span(block) for axis, block in zip(axes, blocks, strict=True)]
     whole_axes = 0
     while (
         whole_axes + 1 < len(axes)

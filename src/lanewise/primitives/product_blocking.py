@@ -37,6 +37,9 @@ class Product(NamedTuple):
     row_shape: tuple[int, ...]
     """Images, then output pixels along each axis."""
     taps: int
+    """That one row meets."""
+    phases: int
+    """Rows fall into so many classes, each with its own part of `b`."""
     depth: int
     columns: int
     run: int
@@ -46,6 +49,7 @@ class Product(NamedTuple):
     edge_taps: int
     """Along the last axis, if a good share of its windows hold padding. Else 0."""
     b_is_constant: bool
+    """Or else it is packed whole on each call, as a transposed convolution's is."""
     b_strides: tuple[int, ...]
     """Column, tap, depth."""
     has_words: bool
@@ -68,7 +72,7 @@ class Product(NamedTuple):
 
     @property
     def b_bytes(self) -> int:
-        return self.itemsize * self.terms * self.columns
+        return self.itemsize * self.terms * self.columns * self.phases
 
     @property
     def b_is_depth_major(self) -> bool:
@@ -107,7 +111,7 @@ def choose_tiling(product: Product, target: Target) -> Tiling:
     return dot if dot.cycles < outer.cycles or product.taps > LONGEST_OUTER_KERNEL else outer
 
 
-def _outer_tile(columns: int, target: Target) -> tuple[int, int]:
+def outer_tile_shape(columns: int, target: Target) -> tuple[int, int]:
     """Rows and vectors."""
     vectors, widest = math.ceil(columns / target.lanes), target.tile_vectors
     if target.registers > 16 and vectors % widest and vectors % (widest + 1) == 0:  # equal panels share out evenly
@@ -137,7 +141,7 @@ def _choose_feed(product: Product, target: Target) -> Feed:
 
 
 def _outer_tiling(product: Product, target: Target) -> Tiling:
-    (rows, width), feed = _outer_tile(product.columns, target), _choose_feed(product, target)
+    (rows, width), feed = outer_tile_shape(product.columns, target), _choose_feed(product, target)
     vectors = math.ceil(product.columns / target.lanes)
     panels = math.ceil(vectors / width)
 
@@ -222,6 +226,7 @@ def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int)
     # What a task pays for each panel whatever its height, as the time of so many rows.
     overhead = 0.5 + 2 * _PACKING_CYCLES[tiling.feed] + 3 * (b_bytes > _CACHE_BYTES)
     overhead += 6 * (product.is_padded and len(product.row_shape) > 2)
+    overhead *= product.phases
     tallest = min(max(_CACHE_BYTES / max(product.a_row_bytes, 1), 32 * overhead), _MAX_TASK_ROWS)
     if product.stages_a:
         tallest = min(tallest, max(_CACHE_BYTES / product.a_row_bytes, min(64, 3 * _CACHE_BYTES / product.a_row_bytes)))

@@ -38,7 +38,8 @@ class Reorder(NamedTuple):
         (x,) = tensors
         source = order_of(x.shape, x.strides)
         order = source if self.layout is None else parse_layout(self.layout, len(x.shape)).order
-        return Outcome(ReorderProblem(x.shape, tag_of(source), tag_of(order)), x.shape, order, x.dtype)
+        problem = ReorderProblem(x.shape, tag_of(source), tag_of(order))
+        return Outcome(problem, x.shape, order, x.dtype, only_moves=True)
 
     def plan(self, planner: Planner, problem: ReorderProblem, destination: Destination, *tensors: Tensor) -> None:
         plan_copy(planner, tensors[0], destination)

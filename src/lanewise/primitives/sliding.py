@@ -56,7 +56,7 @@ class Sliding(NamedTuple):
 
     @property
     def terms(self) -> int:
-        return self.group_in * math.prod(min(axis.kernel, axis.size) for axis in self.axes)
+        return self.group_in * math.prod(min(math.ceil(axis.kernel / axis.phases), axis.size) for axis in self.axes)
 
 
 class _Blocking(NamedTuple):
@@ -156,7 +156,7 @@ def _choose_tile(job: Sliding, axis: Axis, registers: int, width: int, weights: 
         outputs = math.ceil(axis.out / math.ceil(axis.out / most)) if axis.out <= 5 * most else most
         return WindowTile(outputs, axis.overhang, line_by_line) if outputs > 1 else WindowTile(1)
 
-    if job.adaptive or job.fold.wide or axis.kernel > _MAX_UNROLLED_KERNEL:
+    if job.adaptive or job.fold.wide or axis.is_transposed or axis.kernel > _MAX_UNROLLED_KERNEL:
         return WindowTile(1)
     return max(largest(False), largest(streams), key=lambda tile: tile.outputs)
 
