@@ -11,7 +11,8 @@ from support.arrays import LAYOUTS, arranged, dense, normal
 from support.c_programs import build_program, compile_c, run_program
 from support.calls import assert_equal, assert_within_bound, residual
 from support.cases import linear
-from support.dtypes import bf16, f16, f32, f64, name_of, s8, s32, u8
+from support.dtypes import bf16, f16, f32, f64, name_of, s8, s32, u4, u8
+from support.quantization import Scheme, real_values
 from support.targets import USUAL_TARGETS, hide_qemu, hide_zig
 
 import lanewise as lw
@@ -62,7 +63,7 @@ class Runner(NamedTuple):
         files = lw.export(layer, examples, folder, target=target)
         arrays = declared_arrays(files.header)
         result = arrays.pop("y")
-        for (name, array), values in zip(arrays.items(), examples, strict=True):
+        for (name, array), values in zip(arrays.items(), layer.inputs(*examples), strict=True):
             array[...] = values
             (folder / name).write_bytes(array.base)
         inputs = ", ".join(f"INPUT({name}, {C_TYPES[array.dtype.type]})" for name, array in arrays.items())
@@ -127,6 +128,22 @@ def test_other_types(tmp_path, name, dtypes):
     y = Runner.build(tmp_path, lw.Linear(*constants, post=residual), [x, skip], name).output(name)
     assert y.dtype == case.result_dtype
     assert_equal(y, case.expected(arrays))
+
+
+@on_each_family
+def test_quantised_input_weights_and_result(tmp_path, name):
+    x, weight = Scheme(u8, has_zero_point=True).random(dense(*X.shape)), Scheme(s8, 0).random(dense(*WEIGHT.shape))
+    layer = lw.Conv(weight, BIAS, padding=1, post=lambda y: lw.quantize(y, u8, scale=0.7, zero_point=100))
+    runner = Runner.build(tmp_path, layer, [x], name)
+    with lw.target(name):
+        assert_equal(runner.output(name, threads=3), layer(x).values)
+
+
+@on_each_family
+def test_4_bit_weights(tmp_path, name):
+    x, weight = normal(1, 96), Scheme(u4, 1, 32, True).random(dense(37, 96))
+    runner = Runner.build(tmp_path, lw.Linear(weight), [x], name)
+    assert_within_bound(runner.output(name), reference.linear(x, real_values(weight)))
 
 
 @on_each_family
@@ -310,6 +327,7 @@ BAD_NAMES = ["", "1st", "_a", "a-b", "a b", "a.b", "../a", "a\n", "é", "a*/", "
         *(("name", name, ValueError, "name is") for name in BAD_NAMES),
         ("name", None, TypeError, "name is"),
         ("layer", lw.relu, TypeError, "layer must be"),
+        ("layer", lw.MaxPool(1, post=lambda y, skip: lw.quantize(y, s8)), ValueError, "computed scale"),
         ("target", "z80", ValueError, "target is 'z80'"),
         ("threads", 0, ValueError, "threads"),
         ("threads", 1.5, TypeError, "threads"),

@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from support.arrays import LAYOUTS, channels_last, dense, guarded, normal, small_integers
 from support.calls import (
     assert_equal,
@@ -14,9 +13,14 @@ from support.calls import (
     check,
     check_arrays,
 )
-from support.cases import CASES, conv, linear
+from support.cases import CASES, POOLS, PRODUCTS, conv, linear
 from support.dtypes import DTYPES, bf16, converted, e4m3, f16, f32, f64, limits, name_of, s8, s32, u8, widened
-from support.strategies import CHANNELS, adaptive_pools, convolutions, inner_products, matrix_products, one_of, pools
+from support.strategies import (
+    adaptive_pools,
+    one_of,
+    pools,
+    products,
+)
 from support.targets import TYPED_TARGETS, machine_named, strictly_on
 
 import lanewise as lw
@@ -26,9 +30,6 @@ from lanewise.api import settings as api_settings
 BYTE_PAIRS = list(itertools.product((u8, s8), repeat=2))
 FLOAT_PAIRS = [(bf16, bf16), (f16, f16), (f64, f64), (f32, bf16), (f32, f16), (bf16, f16), (f16, f64), (f64, f32)]
 POOLED = (bf16, s8, f16, u8, f64, s32)
-PRODUCTS = [case for case in CASES if case.startswith(("conv", "product"))]
-POOLS = [case for case in CASES if case.startswith("pool")]
-products = st.one_of(*map(convolutions, CHANNELS.values()), inner_products(), matrix_products())
 fewer_examples = settings(max_examples=settings.default.max_examples // 2)
 
 
@@ -168,6 +169,13 @@ def test_floats_promote_as_in_numpy_and_the_bias_has_no_say():
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
 def test_the_result_the_bias_and_an_operand_may_have_any_type(dtype):
     check(linear(5, 7, 19, skip=dense(5, 19)).typed(f32, f32, dtype, skip=dtype, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [s8, bf16], ids=name_of)
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_narrow_result_with_one_column_stays_in_its_array(family_target, dtype, rows):
+    # LLVM can fold a truncation into a masked store, and then store a lone lane at its former width.
+    check(linear(rows, 7, 1, as_layer=True, out=dense(rows, 1)).typed(f32, dtype=dtype))
 
 
 @pytest.mark.parametrize("dtype", ["float16", np.dtype("f2"), ">f2"], ids=repr)

@@ -62,12 +62,17 @@ class Call(NamedTuple):
         )
         return Arrays(inputs, skip, self.out and guarded(self.out, side=side))
 
-    def run(self, arrays):
+    def run(self, arrays, ending=None):
+        """`ending` is the last step of the post."""
         (x, *constants), skip, out = arrays
+
+        def with_skip(y, skip):
+            return ending(residual(y, skip)) if ending else residual(y, skip)
+
         if not self.as_layer:
-            post = None if skip is None else lambda y: residual(y, skip)
+            post = ending if skip is None else lambda y: with_skip(y, skip)
             return getattr(lw, self.function)(x, *constants, **self.options, post=post, out=out)
-        layer = LAYERS[self.function](*constants, **self.options, post=None if skip is None else residual)
+        layer = LAYERS[self.function](*constants, **self.options, post=ending if skip is None else with_skip)
         return layer(x, out=out) if skip is None else layer(x, skip, out=out)
 
     def run_on_zeros(self):

@@ -119,3 +119,5 @@ _REORDERS = {
 
 _FAMILIES = {"conv": _CONVOLUTIONS, "product": _PRODUCTS, "pool": _POOLS, "reorder": _REORDERS}
 CASES = {f"{family}: {name}": case for family, cases in _FAMILIES.items() for name, case in cases.items()}
+PRODUCTS = [name for name in CASES if name.startswith(("conv", "product"))]
+POOLS = [name for name in CASES if name.startswith("pool")]

@@ -4,7 +4,7 @@ import contextvars
 import dataclasses
 from unittest import mock
 
-from lanewise.api import preparation, settings
+from lanewise.api import packing, settings
 from lanewise.runtime import emulator
 from support.arrays import dense, zeros
 
@@ -25,7 +25,7 @@ def plans_of(function, target, threads=2, with_packings=False):
     foreign = dataclasses.replace(target, name=f"planned {target.name}")
     with (
         settings._within(target=foreign, threads=threads),
-        mock.patch.object(preparation, "bind", skip_packing),
+        mock.patch.object(packing, "bind", skip_packing),
         mock.patch.object(emulator, "aligned_zeros", lambda size: zeros(dense(size, dtype="u1"), "start")),
     ):
         contextvars.copy_context().run(record)

@@ -133,3 +133,6 @@ def adaptive_pools(draw):
     sizes = draw(one_of(2, 1, 3).flatmap(image_sizes))
     output_size = draw(one_of(1, 2) | st.tuples(*[one_of(1, 2, 3, 7, None)] * len(sizes)))
     return draw(variations(call("adaptive_avg_pool", draw(images(sizes)), output_size=output_size)))
+
+
+products = st.one_of(*map(convolutions, CHANNELS.values()), inner_products(), matrix_products())
