@@ -1,0 +1,91 @@
+"""The formulas of recurrent cells. A time step is one or two stages, each a product and then a formula.
+
+A stage reads and writes named vectors. "h" is the output and "c" the LSTM's cell. A first stage hands its second
+the factor "inner", and a GRU's also hands it the update gate, in the place of "c".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lanewise.codegen.values import Value, maximum, multiply_add
+from lanewise.core.recurrence import Network
+from lanewise.kernels.vector_math import sigmoid, tanh
+
+
+class Terms(NamedTuple):
+    """What a formula is given for one vector of units. Each list has an item for each gate of the stage."""
+
+    inputs: list[Value]
+    """The products of x, with their bias."""
+    products: list[Value]
+    """The stage's own, with their bias."""
+    read: Callable[[str], Value]
+    peepholes: list[Value]
+    attention: Value | None
+
+    @property
+    def sums(self) -> list[Value]:
+        return [a + b for a, b in zip(self.inputs, self.products, strict=True)]
+
+
+def _lstm(terms: Terms) -> dict[str, Value]:
+    def gate(total: Value, peephole: int, c: Value) -> Value:
+        return sigmoid(multiply_add(terms.peepholes[peephole], c, total) if terms.peepholes else total)
+
+    (i, f, g, o), c = terms.sums, terms.read("c")
+    c = multiply_add(gate(f, 1, c), c, gate(i, 0, c) * tanh(g))
+    return {"c": c, "h": gate(o, 2, c) * tanh(c)}
+
+
+def _lstm_before_projection(terms: Terms) -> dict[str, Value]:
+    written = _lstm(terms)
+    return {"c": written["c"], "inner": written["h"]}
+
+
+def _blend(terms: Terms, update: Value, candidate: Value) -> dict[str, Value]:
+    if terms.attention is not None:
+        update = update * (1 - terms.attention)
+    return {"h": multiply_add(update, terms.read("h"), (1 - update) * tanh(candidate))}
+
+
+def _gru(terms: Terms) -> dict[str, Value]:
+    reset, update = map(sigmoid, terms.sums[:2])
+    return _blend(terms, update, multiply_add(reset, terms.products[2], terms.inputs[2]))
+
+
+def _gru_gates(terms: Terms) -> dict[str, Value]:
+    reset, update = map(sigmoid, terms.sums)
+    return {"inner": reset * terms.read("h"), "c": update}
+
+
+FORMULAS: dict[str, Callable[[Terms], dict[str, Value]]] = {
+    "tanh": lambda terms: {"h": tanh(terms.sums[0])},
+    "relu": lambda terms: {"h": maximum(terms.sums[0], 0)},
+    "lstm": _lstm,
+    "lstm before projection": _lstm_before_projection,
+    "projection": lambda terms: {"h": terms.products[0]},
+    "gru": _gru,
+    "gru gates": _gru_gates,
+    "gru candidate": lambda terms: _blend(terms, terms.read("c"), terms.sums[0]),
+}
+
+
+class Stage(NamedTuple):
+    """The first stage multiplies "h", and the second "inner"."""
+
+    formula: str
+    gates: int
+    first_gate: int = 0
+    matrix: str = "weight_hh"
+
+
+def stages_of(network: Network) -> tuple[Stage, ...]:
+    if network.cell == "gru":
+        return Stage("gru gates", 2), Stage("gru candidate", 1, first_gate=2)
+    if network.cell == "lbr_gru":
+        return (Stage("gru", 3),)
+    if "weight_hr" in network.roles:
+        return Stage("lstm before projection", 4), Stage("projection", 1, matrix="weight_hr")
+    return (Stage(network.cell, 4 if network.cell == "lstm" else 1),)
