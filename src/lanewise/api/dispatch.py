@@ -68,9 +68,7 @@ def call_function(
     asked = None if dtype is None else asked_dtype(dtype)
     traced, ending = _NO_POST if post is None else trace_post(checked_post(post), 0, asked)
     if ending is None:
-        if Quantized not in map(type, arrays):
-            return _call(operator, arrays, bias, traced, asked, out)
-        return _call_quantized(operator, arrays, bias, traced, asked, out, None)
+        return _call(operator, arrays, bias, traced, asked, out)
     if ending.scales is None:
         return ending.later(_call_quantized(operator, arrays, bias, traced, None, None, None), out=out)
     values = _call_quantized(operator, arrays, bias, traced, ending.dtype, ending.values_of(out), ending.scales)
@@ -108,11 +106,14 @@ def _call(
     first_scale, places = len(inputs), scale_places(scales, len(inputs)) if scales else ()
     for each in scales:
         inputs += each.arrays if each else ()
+    shapes = getattr(arrays[0], "shape", None), getattr(arrays[-1], "shape", None)
     # The bias is part of the hint, since only the count of the inputs would tell it from an operand.
-    hint = (type(operator), operator, program, bias is None, dtype, places, getattr(arrays[-1], "shape", None))
+    hint = (type(operator), operator, program, bias is None, dtype, places, shapes)
     result: Array | None = _recent.get(hint, decline)(current_scope().settings, out, *inputs)
     if result is not None:
         return result
+    if Quantized in map(type, arrays):
+        return _call_quantized(operator, arrays, bias, traced, dtype, out, None)
 
     normalised = [*map(as_array, (*operator.names, "bias"), inputs[: len(arrays) + (bias is not None)])]
     first_operand = len(normalised)

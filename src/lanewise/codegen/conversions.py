@@ -5,7 +5,7 @@ They round once, to nearest even, and keep subnormals. An integer saturates, and
 
 from __future__ import annotations
 
-from lanewise.codegen.types import F16, F32, F64, I32, I64, Type
+from lanewise.codegen.types import BF16, F16, F32, F64, I32, I64, Type
 from lanewise.codegen.values import Value, select
 from lanewise.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from lanewise.targets import Target
@@ -52,7 +52,19 @@ def encode(value: Value, dtype: DType) -> Value:
         single = value.k.intrinsic("copysign", single, (value.bits_as(I64) >> 32).to(I32).bits_as(F32))
     if dtype == FLOAT16 and value.k.target.converts_half:
         return single.to(F16).bits_as(storage)
+    if dtype == BFLOAT16 and value.k.target.bfloat16_rounder and single is value:
+        return _round_to_bfloat16(value, value.k.target.bfloat16_rounder)
     return _encode_float(single, dtype).to(storage)
+
+
+def _round_to_bfloat16(value: Value, intrinsic: str) -> Value:
+    """A subnormal number borrows the least exponent, under which its mantissa rounds the same way."""
+    bits = value.bits_as(I32)
+    is_subnormal = bits & _INFINITY == 0
+    lifted = select(is_subnormal, bits | 1 << FLOAT32.mantissa, bits).bits_as(F32)
+    code = value.k.call(intrinsic, BF16.vector(value.type.lanes), lifted).bits_as(storage_of(BFLOAT16))
+    lowered: Value = select(is_subnormal, code - (1 << BFLOAT16.mantissa), code)
+    return lowered
 
 
 def _decode_through_half(stored: Value, dtype: DType) -> Value:

@@ -124,6 +124,15 @@ class Pointer:
             name = f"llvm.masked.{'store' if unit else 'scatter'}.{vector.suffix}.{where.type.suffix}"
             k.call(name, None, value, where, k.constant(self.element.bytes, I32), mask)
 
+    def stream(self, value: Value) -> None:
+        """Stores a whole vector past the caches. The address is a multiple of the vector's size."""
+        size = value.type.lanes * value.type.bytes
+        self.k.emit(f"store {value.typed}, {self.address.typed}, align {size}, !nontemporal !{{i32 1}}")
+
+    def lanes_to_alignment(self) -> Value:
+        """How many elements lie before the next address that is a multiple of a vector's size."""
+        return -(self.address.to(I64) // self.element.bytes) & self.vector.lanes - 1
+
     def load_phases(self, stride: int, phases: int, valid: Bounds | None = None, fill: float = 0) -> list[Value]:
         """Vector `p` holds elements `p`, `p + stride` and so on. Those outside the `valid` range hold `fill`.
 

@@ -36,6 +36,9 @@ class _Converting(Pointer):
     def store(self, value: Value, count: Index | None = None, *, stride: Index = 1) -> None:
         self.of(self.element).store(encode(value, self.dtype), count, stride=stride)
 
+    def stream(self, value: Value) -> None:
+        super().stream(encode(value, self.dtype))
+
     def _plain_load(self, type: Type) -> Value:
         return decode(self.of(self.element)._plain_load(type), self.dtype, self.loaded)
 

@@ -66,6 +66,14 @@ class Tensor(NamedTuple):
             (*self.shape[:axis], 1, *self.shape[axis:]), (*self.strides[:axis], 0, *self.strides[axis:])
         )
 
+    def grouped(self, count: int, dtype: DType) -> Tensor | None:
+        """With so many neighbours along the last axis as one element, if they all lie so."""
+        if self.strides[-1] != 1 or any(n % count for n in (self.shape[-1], self.offset, *self.strides[:-1])):
+            return None
+        strides = (*(stride // count for stride in self.strides[:-1]), 1)
+        groups = self.restride((*self.shape[:-1], self.shape[-1] // count), strides)
+        return groups._replace(offset=self.offset // count, dtype=dtype)
+
     def can_merge(self, start: int, stop: int) -> bool:
         """Whether one stride walks these axes in row-major order."""
         moving = [axis for axis in range(start, stop) if self.shape[axis] != 1]

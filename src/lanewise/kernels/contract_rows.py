@@ -12,11 +12,11 @@ from typing import NamedTuple
 from lanewise.codegen.conversions import storage_of
 from lanewise.codegen.function import Variable
 from lanewise.codegen.kernel import Kernel, offset_of
-from lanewise.codegen.memory import Pointer
+from lanewise.codegen.memory import Bounds, Pointer
 from lanewise.codegen.typed import typed_pointer
 from lanewise.codegen.types import I64
 from lanewise.codegen.values import Index, Truth, is_static, minimum, select
-from lanewise.kernels.contraction import Contraction, Scratch, Staging
+from lanewise.kernels.contraction import Contraction, Line, Scratch, Staging
 from lanewise.kernels.sweep import Range, flat_index
 from lanewise.kernels.tiles import Run
 from lanewise.kernels.transpose import Matrix, transpose_into
@@ -163,8 +163,27 @@ class Rows:
             if staging.transposed_step:
                 matrix = Matrix(source, self._source_strides[-1], staging.depth, pixels, staging.transposed_step)
                 transpose_into(self._k, matrix, place, pitch)
+            elif staging.line:
+                self._unfold(source, (first, stop), staging.line, staging.depth, place, pitch)
             else:
                 self._convert(source, pixels, staging.depth, place, pitch)
+            if self._spec.words and self._spec.words.a.kind == "float":  # a zero weight would not cancel a NaN
+                for pixel in self._k.range(pixels * (staging.depth % 2)):
+                    place.of(place.element)[pixel * pitch + staging.depth] = 0
+
+    def _unfold(self, source: Pointer, pixels: Range, line: Line, depth: int, place: Pointer, pitch: Index) -> None:
+        """Copies each window by whole vectors. What one writes past its end, the next replaces."""
+        k, step, starts = self._k, self._source_strides[-2], range(0, depth, self._k.lanes)
+        padding = k.array(line.padding)[0] if line.padding else 0
+        for pixel in k.range(*pixels):
+            low, high = line.start - pixel * step, line.stop - pixel * step
+            window, copy = source + (pixel - pixels[0]) * step, place + (pixel - pixels[0]) * pitch
+            for is_inside in k.cases((low <= 0) & (high >= len(starts) * k.lanes)):
+                for start in starts:
+                    valid = None if is_inside else Bounds.between(k, low - start, high - start, k.lanes)
+                    (vector,) = (window + start).load_phases(1, 1, valid)
+                    mask = valid and valid.mask(0, 1)
+                    (copy + start).store(vector if mask is None else select(mask, vector, padding))
 
     def _convert(self, source: Pointer, pixels: Index, depth: Index, place: Pointer, pitch: Index) -> None:
         k, (pixel_stride, step) = self._k, self._source_strides[-2:]

@@ -22,6 +22,15 @@ Feed = Literal["packed", "in place", "copied", "transposed by tap", "transposed"
 """How tiles get `b`: from padded panels, from where it lies, or from a block that the task packs for itself."""
 
 
+class Line(NamedTuple):
+    """The depth of `a` is a window along the width, with its channels. This much of each line is not padding."""
+
+    start: int
+    stop: int
+    padding: View | None
+    """What stands for zero, if not zero itself."""
+
+
 class Staging(NamedTuple):
     """The box of `a` that a task reads is first brought into scratch memory, channels last and in the kernel's type."""
 
@@ -35,6 +44,7 @@ class Staging(NamedTuple):
     depth: int
     """In elements of `a`, while the pitch counts what tiles read, which may be words."""
     dtype: DType
+    line: Line | None = None
 
 
 class DotTile(NamedTuple):

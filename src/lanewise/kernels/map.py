@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE, Bounds
-from lanewise.codegen.values import Index, ceil_div, is_static
+from lanewise.codegen.values import Index, ceil_div, is_static, minimum
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.transpose import Matrix, transposed_vectors
 
@@ -22,6 +22,8 @@ class Mapping(NamedTuple):
     epilogue: Epilogue
     unrolled: bool
     reads_in_order: bool = False
+    streams: bool = False
+    """The destination is too large for any cache, so it is written without being read first."""
 
 
 def task_ranges(k: Kernel, spec: Mapping) -> list[tuple[Index, Index]]:
@@ -37,7 +39,12 @@ def map_rows(k: Kernel, spec: Mapping) -> None:
     is_shuffled = isinstance(step, int) and 1 < step <= MAX_SHUFFLED_STRIDE
     for position in k.grid(outer):
         row, site = source + offset_of(position, strides), origin.at(*position)
-        for spans in k.vector_spans(start, stop, _UNROLLED_VECTORS if spec.unrolled else 1):
+        aligned = start
+        if spec.streams:
+            head = minimum(site.moved(-1, start).destination.lanes_to_alignment(), stop - start)
+            site.moved(-1, start).write((row + start * step).load(head, stride=step), -1, head)
+            aligned = start + head
+        for spans in k.vector_spans(aligned, stop, _UNROLLED_VECTORS if spec.unrolled else 1):
             values = [
                 (row + first * step).load_phases(
                     step, 1, Bounds.between(k, 0, (stop - first - 1) * step + 1, step * k.lanes)
@@ -47,7 +54,11 @@ def map_rows(k: Kernel, spec: Mapping) -> None:
                 for first, count in spans
             ]
             for value, (first, count) in zip(values, spans, strict=True):
-                site.moved(-1, first).write(value, -1, count)
+                place = site.moved(-1, first)
+                if spec.streams and count is None:
+                    place.destination.stream(place.apply(value, -1))
+                else:
+                    place.write(value, -1, count)
 
 
 def map_zeros(k: Kernel, spec: Mapping) -> None:

@@ -146,8 +146,7 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
         first, stop = k.var(task.channels[0]), task.channels[1]
         for _ in k.repeat(lambda: first.value < stop):
             channel = first.value
-            into_line = (task.source + channel).address.to(I64) // task.source.element.bytes % k.lanes
-            count = minimum(stop - channel, k.lanes - into_line)
+            count = minimum(stop - channel, (task.source + channel + 1).lanes_to_alignment() + 1)
             yield [(channel, count)]
             first.value = channel + count
 

@@ -26,6 +26,12 @@ def pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType, group: in
     axis, (columns, taps, depth) = len(b.shape) - 3, b.shape[-3:]
     batch = [size if stride else 1 for size, stride in zip(b.shape[:axis], b.strides, strict=False)]
     source = b.restride((*batch, columns, taps, depth), b.strides)
+    if group > 1 and source.strides[-3] != 1 and not (source.dtype == dtype and source.grouped(group, WORD)):
+        # Whole words transpose faster than their parts.
+        padded = (*source.shape[:-1], depth + -depth % group)
+        lines = Tensor(0, padded, dense_strides(padded, tuple(range(axis + 3))), 0, dtype)
+        buffer = pack(planner, lines.size, [(source, lines.narrow(axis + 2, 0, depth))], zeroed=depth % group > 0)
+        source, depth = buffer.restride(padded, lines.strides), padded[-1]
     shape = (*batch, math.ceil(columns / panel), panel, taps, math.ceil(depth / group))
     order = (*range(axis + 1), axis + 2, axis + 3, axis + 1)
     place = Tensor(0, (*shape, group), dense_strides((*shape, group), (*order, axis + 4)), 0, dtype)

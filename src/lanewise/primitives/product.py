@@ -14,7 +14,7 @@ from lanewise.core.tensor import Scaling, Tensor
 from lanewise.core.window import Axis
 from lanewise.kernels.compensation import Compensation
 from lanewise.kernels.contract import contract
-from lanewise.kernels.contraction import Contraction, Staging
+from lanewise.kernels.contraction import Contraction, Line, Staging
 from lanewise.kernels.decoding import NIBBLES_IN_WORD, Decoding
 from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
 from lanewise.primitives.panels import as_nibbles, column_sums, pack_panels, panel_view
@@ -30,6 +30,7 @@ from lanewise.primitives.words import as_words, choose_words, flip_offset, keepi
 
 _LEAST_STAGED_DEPTH = 16  # fewer planes than this are read as well where they lie
 _FEW_ROWS = 12
+_LONGEST_UNFOLDED = 64
 _MAX_STAGED_BYTES = 2**21
 _SHORT_SUM = 640  # terms after which the way out through memory no longer shows
 
@@ -53,14 +54,18 @@ def plan_product(
     target, (*batch, columns, taps, elements) = planner.target, b.shape
     transposes_result = columns > 1 and destination.tensor.strides[-1] != 1
     a, axes, destination, is_one_image = _simplest_rows(a, axes, destination, transposes_result)
-    images, last, words = a.shape[len(batch)], axes[-1], choose_words(planner, a, b)
+    words, line = choose_words(planner, a, b), None
+    if words and elements % words.group and elements < 2 * words.group and _has_plain_window(axes[-1], elements):
+        a, axes, b, line = _unfold_width(planner, a, axes, b)
+        taps, elements = b.shape[-2:]
+    images, last = a.shape[len(batch)], axes[-1]
     if words:
         target, depth = dataclasses.replace(target, lane_bits=32), math.ceil(elements / words.group)
         a_dtype, b_dtype, flip, in_place = words.a, words.b, flip_offset(words, a.dtype), as_words(a, words)
         if flip or a.dtype == a_dtype:
             a_dtype = a_dtype.as_bits
             a = a._replace(dtype=a_dtype)
-        a, stages_a = in_place or a, in_place is None
+        a, stages_a = (a, True) if line or not in_place else (in_place, False)
         destination = keeping_integers(destination) if words.a.kind != "float" else destination
     else:
         depth, a_dtype, flip = elements, planner.real, 0
@@ -104,7 +109,7 @@ def plan_product(
     is_deep, is_dot = tiling.depth_block < depth, tiling.dot is not None
     staging = None
     if stages_a and not is_dot:
-        staging = _staging(a, axes, partition.row_blocks, a_dtype, words.group if words else 1, target.lanes)
+        staging = _staging(a, axes, partition.row_blocks, a_dtype, words.group if words else 1, target.lanes, line)
         if not words and itemsize * image_block * math.prod(staging.spans) * staging.pitch > _MAX_STAGED_BYTES:
             staging = None  # it would not stay in cache, as with a very wide dilation
     if staging:
@@ -151,7 +156,7 @@ def plan_product(
         transposes_result=transposes_result,
         writes_from_registers=is_short
         and not decoding
-        and not (is_deep or tiling.tap_block or is_dot or (staging and taps > 1)),
+        and not (is_deep or tiling.tap_block or is_dot or (staging and taps > 1 and not line)),
         prefetches=tiling.prefetches,
     )
     planner.add(
@@ -184,22 +189,43 @@ def _simplest_rows(
     return a, axes, destination, is_one_image
 
 
+def _has_plain_window(axis: Axis, channels: int) -> bool:
+    return 1 < axis.kernel * channels <= _LONGEST_UNFOLDED and axis.kernel > 1 == axis.dilation and not axis.is_transposed
+
+
+def _unfold_width(planner: Planner, a: Tensor, axes: Sequence[Axis], b: Tensor) -> tuple[Tensor, list[Axis], Tensor, Line]:
+    """Few channels leave words part empty, so the taps along the width join them as one depth."""
+    (*others, last), channels, rank = axes, a.shape[-1], len(b.shape)
+    if a.strides[-2] != channels or (channels > 1 and a.strides[-1] != 1):
+        a = in_order(planner, a, tuple(range(len(a.shape))), expand=range(len(a.shape) - 2, len(a.shape)))
+    b = in_order(planner, b, tuple(range(rank)), expand=(rank - 2, rank - 1))
+    b = b.split(rank - 2, b.shape[-2] // last.kernel, last.kernel).merge(rank - 1, rank + 1)
+    windows = a.restride((*a.shape[:-2], last.out, b.shape[-1]), (*a.strides[:-2], last.stride * channels, 1))
+    start = last.before * channels
+    line = Line(Runtime(start), Runtime(start + last.size * channels), zero_point_view(a))
+    return windows._replace(offset=a.offset - start), [*others, Axis(last.out, last.out)], b, line
+
+
 def _is_channels_first(a: Tensor) -> bool:
     return a.shape[-1] > 1 and a.strides[-1] != 1 and 0 < a.strides[-2] <= MAX_SHUFFLED_STRIDE
 
 
-def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], dtype: DType, group: int, lanes: int) -> Staging:
+def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], dtype: DType, group: int, lanes: int, line: Line | None) -> Staging:
     blocks, depth = row_blocks[1:], a.shape[-1]
     spans = [axis.span(block) for axis, block in zip(axes, blocks, strict=True)]
     whole_axes = 0
     while (
         whole_axes + 1 < len(axes)
+        and not line
         and blocks[-1 - whole_axes] == axes[-1 - whole_axes].out
         and a.strides[-3 - whole_axes] == a.shape[-2 - whole_axes] * a.strides[-2 - whole_axes]
     ):
         whole_axes += 1
         spans[-whole_axes] = axes[-whole_axes].size
     box = tuple(map(Runtime, spans))
+    if line:
+        line = line._replace(padding=line.padding and line.padding._replace(dtype=a.dtype))
+        return Staging(box, 0, math.ceil(depth / group), None, depth, dtype, line)
     if not _is_channels_first(a):
         return Staging(box, whole_axes, Runtime(math.ceil(depth / group)), None, Runtime(depth), dtype)
     pitch = math.ceil(math.ceil(depth / lanes) * lanes / group)

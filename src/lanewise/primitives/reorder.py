@@ -25,6 +25,7 @@ from lanewise.primitives.planner import (
 )
 
 TASK_ELEMENTS = 8192
+_STREAMED_BYTES = 2**26  # read and written; beyond the last cache of most CPUs
 
 
 class Reorder(NamedTuple):
@@ -73,6 +74,8 @@ def plan_copy(planner: Planner, source: Tensor, destination: Destination) -> Non
     if not source.size:
         return
     source, destination = normal_copy(source, destination)
+    if planner.target.family.is_alignment_free and source.dtype.kind == "opaque" and not destination.operands:
+        source, destination = _with_wider_elements(source, destination)
     tensors, last = (source, *destination.tensors), len(source.shape) - 1
     across = next((axis for axis in range(last) if source.strides[axis] == 1 and source.shape[axis] > 1), None)
     if across is None or source.strides[last] in (0, 1):
@@ -85,6 +88,16 @@ def plan_copy(planner: Planner, source: Tensor, destination: Destination) -> Non
     is_mixed = not is_split and rows <= MAX_SHUFFLED_STRIDE and (written[across], written[last]) == (rows, 1)
     source, *others = (t.transpose(*outer, *((last, across) if is_mixed else (across, last))) for t in tensors)
     (_plan_interleaved if is_split or is_mixed else _plan_transposed)(planner, source, destination.with_tensors(others))
+
+
+def _with_wider_elements(source: Tensor, destination: Destination) -> tuple[Tensor, Destination]:
+    """A copy whose rows are a few bytes long moves each as one element."""
+    length = source.shape[-1]
+    wide = source.dtype._replace(bits=length * source.dtype.bits)
+    reading, writing = (tensor.grouped(length, wide) for tensor in (source, destination.tensor))
+    if length > 1 and wide.bits in (16, 32, 64) and reading and writing and destination.program == IDENTITY:
+        return normal_copy(reading, Destination(writing))
+    return source, destination
 
 
 def _mapping(planner: Planner, source: Tensor, destination: Destination, inner_blocks: list[int]) -> Mapping:
@@ -106,7 +119,8 @@ def _add(planner: Planner, generator: Callable[[Kernel, Mapping], None], spec: M
 
 
 def _row_mapping(planner: Planner, source: Tensor, destination: Destination) -> Mapping:
-    block = even_block(source.shape[-1], TASK_ELEMENTS, 4 * planner.target.lanes)
+    wanted = TASK_ELEMENTS * min(8, max(1, source.size // (128 * TASK_ELEMENTS)))
+    block = even_block(source.shape[-1], wanted, 4 * planner.target.lanes)
     return _mapping(planner, source, destination, [block])
 
 
@@ -114,7 +128,11 @@ def _plan_rows(planner: Planner, source: Tensor, destination: Destination) -> No
     spec = _row_mapping(planner, source, destination)
     if 1 < source.strides[-1] <= MAX_SHUFFLED_STRIDE:
         spec = spec._replace(source=spec.source._replace(strides=(*spec.source.strides[:-1], int(source.strides[-1]))))
-    _add(planner, map_rows, spec, "copy along rows")
+    result, target = destination.tensor, planner.target
+    is_far = source.size * (source.dtype.itemsize + result.dtype.itemsize) > _STREAMED_BYTES
+    has_long_rows = result.strides[-1] == 1 and result.shape[-1] * result.dtype.itemsize >= 4096
+    can_stream = target.family.has_streaming_stores and result.dtype.itemsize * target.lanes >= 16
+    _add(planner, map_rows, spec._replace(streams=is_far and has_long_rows and can_stream), "copy along rows")
 
 
 def _plan_interleaved(planner: Planner, source: Tensor, destination: Destination) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from lanewise.core.dtypes import ARITHMETIC, BFLOAT16, FLOAT32, INT8, INT32, UINT8, WORD, DType, promote, require
 from lanewise.core.tensor import Tensor
 from lanewise.primitives.planner import Destination, Planner
@@ -9,7 +11,7 @@ from lanewise.targets import WordProduct, word_products
 
 INTEGER_FACTORS = (INT8, UINT8)
 FACTORS = (*ARITHMETIC, *INTEGER_FACTORS)
-_LEAST_BFLOAT16_DEPTH = 8
+_LEAST_ROWS = 48
 
 
 def product_dtype(names: tuple[str, ...], a: Tensor, b: Tensor, terms: int) -> DType:
@@ -38,9 +40,8 @@ def choose_words(planner: Planner, a: Tensor, b: Tensor) -> WordProduct | None:
             p for p in available if p.a.kind != "float" and (p.b.bits > 8 or (b.dtype == p.b and a.dtype.bits == 8))
         )
     is_allowed = a.dtype == b.dtype == BFLOAT16 or (planner.allows_bfloat16 and not b.scaling)
-    # An odd depth would pair a zero weight with whatever follows a row, and that may be a NaN.
-    is_suited = depth % 2 == 0 and depth >= _LEAST_BFLOAT16_DEPTH and 2 * columns >= planner.target.lanes
-    if is_allowed and is_suited and planner.is_constant(b) and planner.real == FLOAT32:
+    repays_packing = planner.is_constant(b) or a.size >= _LEAST_ROWS * depth * math.prod(b.shape[:-3])
+    if is_allowed and repays_packing and depth and 2 * columns >= planner.target.lanes and planner.real == FLOAT32:
         return next((p for p in available if p.a == BFLOAT16), None)
     return None
 
@@ -52,12 +53,8 @@ def flip_offset(product: WordProduct, a: DType) -> int:
 
 def as_words(a: Tensor, product: WordProduct) -> Tensor | None:
     """`a` with its last axis read as words where it lies, if it can be."""
-    group, is_alike = product.group, a.dtype == product.a or a.dtype.bits == product.a.bits == 8
-    if not is_alike or a.strides[-1] != 1 or any(n % group for n in (a.shape[-1], a.offset, *a.strides[:-1])):
-        return None
-    strides = (*(stride // group for stride in a.strides[:-1]), 1)
-    words = a.restride((*a.shape[:-1], a.shape[-1] // group), strides)
-    return words._replace(offset=a.offset // group, dtype=product.word)
+    is_alike = a.dtype == product.a or a.dtype.bits == product.a.bits == 8
+    return a.grouped(product.group, product.word) if is_alike else None
 
 
 def keeping_integers(destination: Destination) -> Destination:

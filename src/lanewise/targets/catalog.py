@@ -14,6 +14,7 @@ X86 = Family(
     cpu="x86-64",
     features=("sse2",),
     float_mode=FloatMode("llvm.x86.sse.stmxcsr", "llvm.x86.sse.ldmxcsr", 0),
+    has_streaming_stores=True,
     spin_hint=("llvm.x86.sse2.pause", ()),
 )
 ARM = Family(
@@ -29,6 +30,7 @@ RISCV = Family(
     features=("m", "a", "f", "d", "c"),
     float_mode=FloatMode("llvm.get.rounding", "llvm.set.rounding", 32),
     abi="lp64d",
+    is_alignment_free=False,
 )
 
 
@@ -174,6 +176,7 @@ def extended(target: Target, name: str) -> Target:
         capability_bits=target.capability_bits | capability_bits,
         probes=(*target.probes, *filter(None, [probe])),
         converts_half=target.converts_half or name == "zvfh",
+        bfloat16_rounder="llvm.x86.avx512bf16.cvtneps2bf16.512" if name == "avx512bf16" else target.bfloat16_rounder,
     )
 
 

@@ -27,6 +27,9 @@ class Family(NamedTuple):
     """What every CPU of the family has."""
     float_mode: FloatMode
     abi: str = ""
+    is_alignment_free: bool = True
+    """An element may lie at any address, and is read there about as fast."""
+    has_streaming_stores: bool = False
     spin_hint: tuple[str, tuple[int, ...]] | None = None
     """The intrinsic, with its arguments, that a spin loop should execute."""
 
@@ -99,6 +102,8 @@ class Target:
     """What the maximum instruction does with a NaN."""
     converts_half: bool = False
     """Instructions convert between float32 and float16."""
+    bfloat16_rounder: str | None = None
+    """The intrinsic that converts a vector of float32 to bfloat16. It flushes subnormal numbers."""
     real_bits: int = 32
     """Of the floats that kernels compute in. A planner sets it for each call."""
     lane_bits: int = 32
