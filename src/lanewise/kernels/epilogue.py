@@ -10,7 +10,7 @@ from lanewise.codegen.values import Index, Value
 from lanewise.core.program import Program
 from lanewise.kernels.operations import evaluate
 
-MAX_UNROLLED_PROGRAM = 12
+MAX_UNROLLED_PROGRAM = 16
 """A longer program is traced once, in a loop, and not for each vector of a tile."""
 
 

@@ -190,10 +190,14 @@ def _simplest_rows(
 
 
 def _has_plain_window(axis: Axis, channels: int) -> bool:
-    return 1 < axis.kernel * channels <= _LONGEST_UNFOLDED and axis.kernel > 1 == axis.dilation and not axis.is_transposed
+    return (
+        1 < axis.kernel * channels <= _LONGEST_UNFOLDED and axis.kernel > 1 == axis.dilation and not axis.is_transposed
+    )
 
 
-def _unfold_width(planner: Planner, a: Tensor, axes: Sequence[Axis], b: Tensor) -> tuple[Tensor, list[Axis], Tensor, Line]:
+def _unfold_width(
+    planner: Planner, a: Tensor, axes: Sequence[Axis], b: Tensor
+) -> tuple[Tensor, list[Axis], Tensor, Line]:
     """Few channels leave words part empty, so the taps along the width join them as one depth."""
     (*others, last), channels, rank = axes, a.shape[-1], len(b.shape)
     if a.strides[-2] != channels or (channels > 1 and a.strides[-1] != 1):
@@ -210,7 +214,9 @@ def _is_channels_first(a: Tensor) -> bool:
     return a.shape[-1] > 1 and a.strides[-1] != 1 and 0 < a.strides[-2] <= MAX_SHUFFLED_STRIDE
 
 
-def _staging(a: Tensor, axes: Sequence[Axis], row_blocks: list[int], dtype: DType, group: int, lanes: int, line: Line | None) -> Staging:
+def _staging(
+    a: Tensor, axes: Sequence[Axis], row_blocks: list[int], dtype: DType, group: int, lanes: int, line: Line | None
+) -> Staging:
     blocks, depth = row_blocks[1:], a.shape[-1]
     spans = [axis.span(block) for axis, block in zip(axes, blocks, strict=True)]
     whole_axes = 0

@@ -10,6 +10,7 @@ from typing import Protocol, runtime_checkable
 
 from lanewise.core.dtypes import ARITHMETIC, FLOAT32, INT8, INT16, INT32, DType
 from lanewise.core.layout import dense_strides, order_of
+from lanewise.core.program import Instruction
 from lanewise.core.tensor import Scaling, Tensor
 from lanewise.primitives.planner import Destination, Operator, Outcome, Planner
 from lanewise.primitives.reorder import Reorder, plan_copy
@@ -70,7 +71,10 @@ def _spread(scaling: Scaling, shape: Sequence[int]) -> list[Tensor]:
 
 
 def _quantizing(destination: Destination, scale: Tensor, zero_point: Tensor | None = None) -> Destination:
-    destination, dtype = destination.then("divide", scale), destination.tensor.dtype
+    program, dtype = destination.program, destination.tensor.dtype
+    if dtype.kind == "unsigned" and not zero_point and program[-1] == Instruction("relu", (len(program) - 2,)):
+        destination = destination._replace(program=program[:-1])  # saturation does the same
+    destination = destination.then("divide", scale)
     if dtype.kind == "float":
         return destination.then("maximum", -dtype.largest).then("minimum", dtype.largest)
     return destination.then("round").then("add", zero_point) if zero_point else destination
