@@ -41,6 +41,7 @@ class Contestant(NamedTuple):
     name: str
     call: Callable[[], object]  # what is timed
     result: Callable[[], np.ndarray]  # computes, and gives the output in logical axis order
+    part: slice = slice(None)  # of the whole answer, that `result` gives
 
     @classmethod
     def returning_result(cls, name: str, call: Callable[[], np.ndarray]) -> "Contestant":
@@ -66,7 +67,7 @@ class Peer:
 
 
 def check(contestant: Contestant, expected: np.ndarray, bound: float) -> float:
-    error = relative_error(contestant.result(), expected)
+    error = relative_error(contestant.result(), expected[contestant.part])
     if error > bound:
         raise WrongResultError(f"{contestant.name} is off by {error:.1e} of the largest output")
     return error

@@ -17,7 +17,7 @@ _LEAST_MULTIPLY_ADDS = 5e5
 
 def draw(driver: str) -> list[Table]:
     random = Random(driver)
-    return [_draw_plausible(driver, drawer, random) for drawer, count in _DRAWERS[driver] for _ in range(count)]
+    return [_draw_plausible(driver, drawer, random) for drawer, count in _DRAWERS.get(driver, []) for _ in range(count)]
 
 
 def sweep(seed: str) -> list[str]:
@@ -137,6 +137,12 @@ def _matmul(random: Random) -> Table:
     return _table(f"{heads}x{length}x{size}:{heads}x{size}x{length}")
 
 
+def _recurrent(random: Random) -> Table:
+    batch, width = random.choice((1, 1, 2, 4, 16, 40)), _channels(random, 128, random.choice((320, 320, 1024)))
+    text = f"t{_log_uniform(random, 10, 200)}mb{batch}sic{width}slc{_channels(random, 40, 2 * width)}"
+    return _table(text, alg=random.choice(("lstm", "lstm", "lbr_gru", "gru")))
+
+
 def _pool(random: Random) -> Table:
     batch, channels, *image = _feature_map(random)
     window = _window(*image, *random.choice(((2, 2), (2, 2), (3, 2), (3, 2), (3, 1))))
@@ -163,6 +169,7 @@ _DRAWERS: dict[str, list[tuple[Drawer, int]]] = {
     "ip": [(_linear, 8)],
     "matmul": [(_matmul, 4)],
     "pool": [(_pool, 8)],
+    "rnn": [(_recurrent, 8)],
     "reorder": [(_reorder, 8), (_blocked_reorder, 8)],
 }
 _SWEEP: list[tuple[Drawer, int]] = [

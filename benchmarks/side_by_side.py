@@ -16,9 +16,10 @@ from benchmarks.report import Report
 from benchmarks.scoreboard import Heat, Scoreboard
 from benchmarks.suites import Suite
 from lanewise.cli.data import Stored, Tensor
+from lanewise.cli.problem_strings import variant
 from lanewise.cli.workloads import Workload
 from lanewise.core.dtypes import UINT8
-from lanewise.core.problems import ALL_FLOAT32, Problem, Types, has_weights
+from lanewise.core.problems import ALL_FLOAT32, Problem, Types, has_layout, has_weights
 
 _PEER_ERROR_BOUND = 1e-4  # enough to show that it solves the same problem
 _NUMPY_MISALIGNMENT = 16  # bytes
@@ -36,19 +37,17 @@ class Case(NamedTuple):
 
 def cases_of(suite: Suite, layers: Iterable[Layer]) -> Iterator[Case]:
     for problem, text, repeats in layers:
-        has_layout = problem.driver in ("conv", "pool")
-        for layout in suite.layouts if has_layout else suite.layouts[:1]:
+        for layout in suite.layouts if has_layout(problem) else suite.layouts[:1]:
             for dtype, group_size in suite.types:
-                words = problem.driver, has_layout and layout, dtype != "f32" and dtype, group_size and f"g{group_size}"
+                words = (
+                    problem.driver,
+                    has_layout(problem) and layout,
+                    dtype != "f32" and dtype,
+                    group_size and f"g{group_size}",
+                )
                 family, types = " ".join(filter(None, words)), Types.read(dtype, has_weights(problem), group_size)
-                yield Case(problem, layout, types, family, f"{family} {_variant(problem)}{text}", repeats)
-
-
-def _variant(problem: Problem) -> str:
-    """What a problem string leaves out."""
-    if problem.driver == "reorder":
-        return f"{problem.source}>{problem.destination} "
-    return f"{problem.kind} " if problem.driver == "pool" else ""
+                label = " ".join(filter(None, (family, variant(problem), text)))
+                yield Case(problem, layout, types, family, label, repeats)
 
 
 def run(suite: Suite, cases: Sequence[Case], report: Report, pace: Pace, unaligned: bool) -> None:
@@ -84,7 +83,7 @@ def _heat(suite: Suite, peer: Peer, unaligned: bool, case: Case) -> Heat:
     else:
         theirs = peer.contestants(workload)
         for contestant in theirs:
-            check(contestant, expected, _PEER_ERROR_BOUND)
+            check(contestant, expected, max(_PEER_ERROR_BOUND, workload.recipe.bound))
     return Heat(_ours(workload, expected, one_call, unaligned), theirs, partial(share_of_limit, workload))
 
 
@@ -102,9 +101,10 @@ def _ours(workload: Workload, expected: np.ndarray, one_call: bool, unaligned: b
     if unaligned:
         workload.arrays, out = tuple(map(_off_cache_line, workload.arrays)), _off_cache_line(out)
     if one_call:
-        ours = Contestant.returning_result("lanewise", workload.function_call())
+        call, out = workload.function_call(), None
     else:
-        ours = Contestant.filling("lanewise", workload.prepared_call(out), out)
+        call = workload.prepared_call(out)
+    ours = Contestant("lanewise", call, partial(workload.result_of, call, out))
     check(ours, expected, workload.recipe.bound)
     return ours
 

@@ -47,6 +47,10 @@ def _is_blocked(problem: Problem) -> bool:
     return any(parse_layout(tag, len(problem.shape)).blocks for tag in (problem.source, problem.destination))
 
 
+def _is_small_network(problem: Problem) -> bool:
+    return problem.batch <= 4 and problem.network.hidden_size <= 320
+
+
 _DENSE = Suite(
     "dense Conv on channels-last, and Linear, against oneDNN's best",
     ("conv", "ip"),
@@ -107,5 +111,11 @@ SUITES = {
         peer="f32",
         target="avx2",
         types=(("bf16", None), ("f16", None)),
+    ),
+    "rnn-small": Suite(
+        "LSTM and GRU, batch 1 to 4 and 128 to 320 wide, against oneDNN", ("rnn",), selects=_is_small_network
+    ),
+    "rnn-large": Suite(
+        "larger LSTM and GRU against oneDNN", ("rnn",), selects=lambda problem: not _is_small_network(problem)
     ),
 }

@@ -23,7 +23,9 @@ from benchmarks.onednn.objects import (
     layout_of,
     reorder_descriptor,
 )
+from benchmarks.onednn.recurrent import recurrent_contestant
 from lanewise.api.arrays import dtype_of
+from lanewise.cli.drivers.recurrent import Arguments
 from lanewise.cli.workloads import Workload
 from lanewise.core.window import Axis
 
@@ -75,6 +77,14 @@ class OneDNN(Peer):
     def reorder(self, workload: Workload) -> list[Contestant]:
         (x,), y = workload.arrays, workload.new_output()
         return [_contestant(reorder_descriptor(layout_of(x), layout_of(y)), y, x)]
+
+    def rnn(self, workload: Workload) -> list[Contestant]:
+        problem = workload.problem
+        if problem.is_quantized:
+            raise UnsupportedError("this adapter has no int8 networks")
+        theirs = recurrent_contestant(problem, *Arguments.of(problem, *workload.arrays))
+        outputs = slice(problem.steps * problem.batch * problem.network.y_size)
+        return [theirs._replace(result=lambda: theirs.result().ravel(), part=outputs)]
 
     def conversion(self, x: np.ndarray, y: np.ndarray) -> Contestant:
         memories = {SOURCE: Memory.over(x), DESTINATION: Memory.over(y)}

@@ -6,7 +6,14 @@ from lanewise.api.arrays import dtype_of
 from lanewise.api.preparation import Prepared
 from lanewise.api.settings import Settings
 from lanewise.core.dtypes import FLOAT32
-from lanewise.core.problems import TYPE_NAMES, ConvProblem, PoolProblem, ReorderProblem, Types, flags_of, has_weights
+from lanewise.core.problems import (
+    TYPE_NAMES,
+    ReorderProblem,
+    Types,
+    flags_of,
+    has_layout,
+    has_weights,
+)
 from lanewise.runtime.plan import Step
 
 
@@ -27,8 +34,8 @@ def _bench_arguments(prepared: Prepared, settings: Settings) -> str:
     if isinstance(problem, ReorderProblem) and not problem.shape:
         problem = ReorderProblem((1,), "a", "a")
     flags = flags_of(problem, _types(prepared))
-    if isinstance(problem, ConvProblem | PoolProblem):
-        flags = {"layout": "nhwc" if prepared.outcome.order[-1] == 1 else "nchw", **flags}
+    if has_layout(problem):
+        flags = {"layout": "nhwc" if prepared.outcome.order[2:][-1:] == (1,) else "nchw", **flags}
     if settings.precision != "default":
         flags["precision"] = settings.precision
     return " ".join([problem.driver, str(problem), *(f"--{flag} {value}" for flag, value in flags.items())])

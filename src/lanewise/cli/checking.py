@@ -53,7 +53,7 @@ def check(entry: Entry, layouts: Sequence[str | None]) -> Check:
 
 def check_function(result: Check, workload: Workload, layout: str | None, expected: Array) -> None:
     def call() -> Stored:
-        y = workload.function_call()()
+        y = workload.result_of(workload.function_call())
         if isinstance(workload.problem, ReorderProblem) and isinstance(y, np.ndarray):
             _require_layout(y, workload)
         return y
@@ -64,8 +64,7 @@ def check_function(result: Check, workload: Workload, layout: str | None, expect
 def check_prepared(result: Check, workload: Workload, layout: str | None, expected: Array) -> None:
     def call() -> Stored:
         out = workload.new_output()
-        workload.prepared_call(out)()
-        return out
+        return workload.result_of(workload.prepared_call(out), out)
 
     result.try_call(_way(layout, "layer" if workload.recipe.layer else "out="), call, expected)
 

@@ -15,9 +15,10 @@ from lanewise.api.cache import cache_info, clear_cache
 from lanewise.api.settings import PRECISIONS
 from lanewise.cli import benching, checking, emulation, records, resnet50, tables
 from lanewise.cli.drivers import DRIVERS
+from lanewise.cli.drivers.recurrent import DIRECTIONS
 from lanewise.cli.problem_strings import Entry, Options, parse, read_batch
 from lanewise.cli.workloads import LAYOUTS, operations, require_memory
-from lanewise.core.problems import ALL_FLOAT32, TYPE_NAMES, Types
+from lanewise.core.problems import ALL_FLOAT32, TYPE_NAMES, Types, has_layout
 
 Command = Callable[..., Any]
 
@@ -39,7 +40,7 @@ _machine_options = _together(
     click.option("--threads", type=click.IntRange(min=1), metavar="N", help="The number of threads."),
     click.option("--precision", type=click.Choice(PRECISIONS), help="The shortcuts that products may take."),
 )
-_layout_option = click.option("--layout", type=click.Choice(LAYOUTS), help="Channels first or last, for conv and pool.")
+_layout_option = click.option("--layout", type=click.Choice(LAYOUTS), help="Channels first or last, for images.")
 _explain_option = click.option("--explain", is_flag=True, help="Say how each layer is computed, and why.")
 _problem_options = _together(
     click.argument("driver", metavar="DRIVER", type=click.Choice(list(DRIVERS))),
@@ -55,6 +56,10 @@ _problem_options = _together(
     ),
     click.option("--stag", metavar="TAG", help="The layout that a reorder reads.  [default: abx]"),
     click.option("--dtag", metavar="TAG", help="The layout that a reorder writes.  [default: axb]"),
+    click.option("--direction", type=click.Choice(list(DIRECTIONS)), help="Of an rnn.  [default: left2right]"),
+    click.option("--with-projection", type=bool, metavar="BOOL", help="An lstm projects its output."),
+    click.option("--with-peephole", type=bool, metavar="BOOL", help="An lstm's gates see its cell state."),
+    click.option("--with-int8", type=bool, metavar="BOOL", help="An rnn's matrices are quantised."),
 )
 
 
@@ -118,7 +123,7 @@ def check(driver: str, layout: str | None, max_operations: float, as_json: bool,
     if not entries:
         least = min(operations(entry.problem) for entry in listed)
         raise ValueError(f"--max-operations leaves nothing to run; the smallest problem has {least:,}")
-    layouts = _layouts(driver, (layout,) if layout else LAYOUTS)
+    layouts = _layouts(entries[0], (layout,) if layout else LAYOUTS)
     with _settings(options) as facts:
         _require_means(entries, facts)
         checks = [checking.check(entry, layouts) for entry in tables.with_progress(entries)]
@@ -164,7 +169,7 @@ def _bench(entries: Sequence[Entry], layout: str | None, explain: bool, as_json:
         benches = [
             benching.bench(entry, each_layout, facts["peak_gflops"])
             for entry in tables.with_progress(entries)
-            for each_layout in _layouts(entry.problem.driver, (layout or _TIMED_LAYOUT,))
+            for each_layout in _layouts(entry, (layout or _TIMED_LAYOUT,))
         ]
     if as_json:
         records.show_benches(facts, benches)
@@ -204,8 +209,8 @@ def _peak(facts: Mapping[str, Any], types: Types) -> dict[str, Any]:
     return {"peak_gflops": rate, "peak_dtype": TYPE_NAMES[dtype]}
 
 
-def _layouts(driver: str, wanted: Sequence[str]) -> Sequence[str | None]:
-    return wanted if "layout" in DRIVERS[driver].flags else (None,)
+def _layouts(entry: Entry, wanted: Sequence[str]) -> Sequence[str | None]:
+    return wanted if has_layout(entry.problem) else (None,)
 
 
 def _exit_status(checks: Sequence[checking.Check]) -> int:

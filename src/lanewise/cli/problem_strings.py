@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lanewise.cli.drivers import DRIVERS
 from lanewise.cli.drivers.driver import Options as Options
-from lanewise.core.problems import ALL_FLOAT32, ConvProblem, PoolProblem, Problem, Types, has_weights
+from lanewise.core.problems import ALL_FLOAT32, ConvProblem, PoolProblem, Problem, Types, flags_of, has_weights
 from lanewise.core.window import integer
 
 
@@ -71,3 +71,15 @@ def abbreviate(problem: Problem) -> str:
 def _split_repeats(text: str) -> tuple[str, int]:
     match = re.fullmatch(r"(.*)\*([0-9]+)", text)
     return (match[1], integer("the count after *", int(match[2]))) if match else (text, 1)
+
+
+def variant(problem: Problem) -> str:
+    """A few words for the flags that a problem's string leaves out."""
+    flags = (pair for pair in flags_of(problem).items() if pair != ("direction", _NO_OPTIONS.direction))
+    return " ".join(_flag_words(*pair) for pair in flags)
+
+
+def _flag_words(flag: str, value: str) -> str:
+    if flag in ("alg", "stag", "direction"):
+        return value
+    return flag if value == "true" else f"{'to' if flag == 'dtag' else flag} {value}"

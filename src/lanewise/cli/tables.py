@@ -13,8 +13,8 @@ from rich.text import Text
 
 from lanewise.cli.benching import NOT_A_TIME, Bench, Cost, Count, by_driver, total, unit_of
 from lanewise.cli.checking import Check
-from lanewise.cli.problem_strings import Entry, abbreviate
-from lanewise.core.problems import TYPES, flags_of
+from lanewise.cli.problem_strings import Entry, abbreviate, variant
+from lanewise.core.problems import TYPES
 from lanewise.runtime.toolchain import INSTALL_LINKER, INSTALL_QEMU
 
 Item = TypeVar("Item")
@@ -163,8 +163,7 @@ def _table(title: str, *headings: str) -> Table:
 
 
 def _label(entry: Entry) -> str:
-    flags = " to ".join(flags_of(entry.problem).values())
-    return " ".join(filter(None, (entry.name, abbreviate(entry.problem), flags)))
+    return " ".join(filter(None, (entry.name, abbreviate(entry.problem), variant(entry.problem))))
 
 
 def _error(error: float, bound: float) -> Text:

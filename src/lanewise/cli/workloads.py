@@ -18,18 +18,16 @@ from lanewise.cli.data import Array, Stored, converted
 from lanewise.cli.drivers import DRIVERS
 from lanewise.cli.drivers.driver import Recipe
 from lanewise.cli.scales import Scales
-from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32
+from lanewise.core.dtypes import BFLOAT16, FLOAT32, FLOAT64, INT32, DType
 from lanewise.core.problems import (
     ALL_FLOAT32,
     Problem,
     ReorderProblem,
     Types,
-    has_weights,
 )
 
 LAYOUTS = ("nchw", "nhwc")  # channels first and channels last, at any rank
 _FLOAT64_BOUND = 1e-12
-_BFLOAT16_FACTORS_BOUND = 2**-6  # each factor is off by up to 2**-8 of itself
 _SPREAD_BEFORE_INTEGERS = 100  # enough for some to saturate
 
 
@@ -72,19 +70,25 @@ class Workload:
     def new_output(self) -> Stored:
         return self.recipe.output.unwritten()
 
-    def function_call(self, out: Stored | None = None) -> Callable[[], Stored]:
+    def function_call(self, out: Stored | None = None) -> Callable[[], Any]:
         function, arguments = self.recipe.function, self.arguments
-        options = {**self.options, "out": out}
-        if self.scales and self.scales.destination:
-            return lambda: function(*arguments, **options).values
+        options = self.options if self.recipe.gather else {**self.options, "out": out}
         return lambda: function(*arguments, **options)
 
-    def prepared_call(self, out: Stored) -> Callable[[], object]:
+    def prepared_call(self, out: Stored) -> Callable[[], Any]:
         """The fastest way to fill `out`: the layer, or the function where there is none."""
         if self.layer is None:
             return self.function_call(out)
         layer, x = self.layer, self.arguments[0]
-        return lambda: layer(x, out=out)
+        return partial(layer, x) if self.recipe.gather else lambda: layer(x, out=out)
+
+    def result_of(self, call: Callable[[], Any], out: Stored | None = None) -> Stored:
+        """Runs one of the calls above, and gives what to compare with `expected`."""
+        returned = call()
+        if self.recipe.gather:
+            return self.recipe.gather(returned)
+        stored: Stored = returned.values if isinstance(returned, lw.Quantized) else returned
+        return stored if out is None else out
 
     def expected(self) -> Array:
         """As it would be stored, but for rounding."""
@@ -107,6 +111,8 @@ def recipe_for(problem: Problem, layout: str = "nchw", types: Types = ALL_FLOAT3
         raise ValueError(f"layout is {layout!r}; use one of {', '.join(LAYOUTS)}")
     recipe = DRIVERS[problem.driver].recipe(problem, layout)
     source, weights, destination, _ = types
+    if recipe.gather and source != destination:
+        raise ValueError(f"the result of {problem.driver} has its source's type; give --dtype one name")
     is_exact = source.kind != "float" and destination == INT32 and recipe.channel_axis is not None
     wide = INT32 if is_exact else FLOAT64 if destination == FLOAT64 else FLOAT32
     x, *others = (operand._replace(dtype=weights if index else source) for index, operand in enumerate(recipe.operands))
@@ -116,10 +122,16 @@ def recipe_for(problem: Problem, layout: str = "nchw", types: Types = ALL_FLOAT3
     bound = 0 if is_exact else recipe.bound
     if source == destination == FLOAT64:
         bound = min(bound, _FLOAT64_BOUND)
-    elif settings.current().precision == "bf16" and has_weights(problem) and source.kind == "float":
-        bound = _BFLOAT16_FACTORS_BOUND
+    elif settings.current().precision == "bf16" and hasattr(problem, "multiply_adds") and source.kind == "float":
+        bound = max(bound, _rounded_factors_bound(BFLOAT16))
+    elif recipe.rounds_often and source.bits == 16:
+        bound = max(bound, _rounded_factors_bound(source))
     output = recipe.output._replace(dtype=destination)
     return replace(recipe, operands=(x, *others), parameters=parameters, output=output, bound=bound)
+
+
+def _rounded_factors_bound(dtype: DType) -> float:
+    return 4 * 2.0 ** -(dtype.mantissa + 1)
 
 
 def operations(problem: Problem) -> int:

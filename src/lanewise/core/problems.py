@@ -169,3 +169,8 @@ def flags_of(problem: Problem, types: Types = ALL_FLOAT32) -> dict[str, str]:
     if types != ALL_FLOAT32:
         flags["dtype"] = types.text(has_weights(problem))
     return flags | {"group-size": str(types.group_size)} if types.group_size else flags
+
+
+def has_layout(problem: Problem) -> bool:
+    """Its arrays are images, whose channels come first or last."""
+    return problem.driver in ("conv", "deconv", "pool", "resampling", "concat", "shuffle", "gnorm", "bnorm", "lrn")

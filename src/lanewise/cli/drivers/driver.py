@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lanewise.cli.data import Tensor
+from lanewise.cli.data import Array, Tensor
 from lanewise.core.layout import Layout, channel_order
 from lanewise.core.window import Axis
 
@@ -22,6 +22,10 @@ class Options(NamedTuple):
     dtag: str = "axb"
     dtype: str = "f32"
     group_size: int | None = None
+    direction: str = "left2right"
+    with_projection: bool = False
+    with_peephole: bool = False
+    with_int8: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Recipe:
     bound: float = ERROR_BOUND
     channel_axis: int | None = None  # of a product's weights: the axis that the result keeps
     taps: int | None = None  # the work, where there is more of it than elements, and no multiply-adds
+    rounds_often: bool = False  # values on the way to the result may be rounded to a narrow source's type
+    gather: Callable[[Any], Array] | None = None  # for a call that takes no out=: makes one array of its results
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -51,7 +57,9 @@ class Recipe:
 class Driver(NamedTuple):
     read: Callable[[str, Options], Any]
     recipe: Callable[[Any, str], Recipe]  # of a problem and a layout
-    flags: tuple[str, ...] = ()  # those of the command line that change its problems, beside --alg and --dtype
+    flags: tuple[
+        str, ...
+    ] = ()  # those of the command line that change its problems, beside --alg, --dtype and --layout
     algs: tuple[str, ...] = ()
     unchecked_algs: tuple[str, ...] = ()  # `check` takes these only when it is asked to
 

@@ -62,7 +62,7 @@ def _matmul(problem: MatmulProblem, layout: str) -> Recipe:
 
 
 DRIVERS = {
-    "conv": Driver(_read_conv, _conv, ("layout", "group_size")),
+    "conv": Driver(_read_conv, _conv, ("group_size",)),
     "ip": Driver(_read_ip, _ip, ("group_size",)),
     "matmul": Driver(_read_matmul, _matmul, ("group_size",)),
 }

@@ -39,5 +39,5 @@ def _pool(problem: PoolProblem, layout: str) -> Recipe:
 
 
 DRIVERS = {
-    "pool": Driver(_read_pool, _pool, ("layout",), get_args(PoolKind), unchecked_algs=("adaptive",)),
+    "pool": Driver(_read_pool, _pool, (), get_args(PoolKind), unchecked_algs=("adaptive",)),
 }
