@@ -13,7 +13,7 @@ CACHE_BYTES = 896 * 1024
 """Of weights that stay in a core's own cache from one step to the next."""
 _STAGED_BYTES = 256 * 1024
 _NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 56, 24
-_HAND_OVER_CYCLES = 700
+_HAND_OVER_CYCLES = 1400  # between that of cores which share a cache, and of cores which do not
 _GATE_CYCLES = 10  # for a vector
 _BUSY_SUMS = 8
 

@@ -22,6 +22,7 @@ from lanewise.primitives.reorder import TASK_ELEMENTS, plan_copy, plan_zeros
 
 _CHUNK_BYTES = 2**22  # of the inputs' products at one time, so that they stay in cache
 _LEAST_CHUNK_ROWS = 256  # that repay reading the weights again
+_MOST_CHUNKS = 64  # each takes time to plan
 
 Arrays = Mapping[str, Tensor]
 
@@ -66,7 +67,9 @@ class _Layers:
         widest = max(network.state_size, network.hidden_size, network.output_size)
         self.memory = self._rows((len(PLANES), network.cells, batch), widest, planner.real)
         columns = GATES[network.cell] * network.hidden_size
-        rows = max(_LEAST_CHUNK_ROWS, _CHUNK_BYTES // (columns * planner.real.itemsize))
+        rows = max(
+            _LEAST_CHUNK_ROWS, _CHUNK_BYTES // (columns * planner.real.itemsize), problem.steps * batch / _MOST_CHUNKS
+        )
         self.chunk = even_block(problem.steps, rows / batch, multiple=2)  # so that each starts from the same plane
         self.inputs = self._rows((directions, self.chunk, batch), columns, planner.real).narrow(3, 0, columns)
         if problem.is_quantized:
