@@ -1,0 +1,182 @@
+"""Nearest and linear interpolation, with lanes along the channels or along the width.
+
+A task first lists, for each of its outputs along each axis, the one or two inputs that it reads, and their weights.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lanewise.codegen.kernel import Kernel, View, offset_of
+from lanewise.codegen.lookups import gather, look_up
+from lanewise.codegen.memory import Pointer
+from lanewise.codegen.types import F64, I32, I64
+from lanewise.codegen.values import Index, Value, ceil_div, clamp, minimum, multiply_add, select
+from lanewise.kernels.epilogue import Epilogue, Site
+from lanewise.kernels.sweep import Range
+
+
+class Scale(NamedTuple):
+    """Output `o` lies at input `(o + shift) * numerator / denominator`, less the shift if it blends."""
+
+    size: int
+    out: int
+    block: int
+    numerator: int
+    denominator: int
+    shift: float
+    blends: bool
+
+
+class Resampling(NamedTuple):
+    """A task is a box of images, planes and outputs."""
+
+    leading: tuple[int, int]
+    """Images, and planes."""
+    leading_blocks: tuple[int, int]
+    scales: tuple[Scale, ...]
+    channels: int
+    """Of a pixel, in one plane."""
+    source: View
+    """Strides: image, plane, spatial…, and the channel if lanes lie along it. Else the width counts elements."""
+    epilogue: Epilogue
+    """It has the source's axes."""
+    vectors: int
+    """Along the channels, side by side. Along the width, those that hold one vector's inputs, or 0 to gather them."""
+    is_short: bool
+    """A row of the input is shorter than those vectors."""
+
+    def table_sizes(self, lanes: int, interleaved: Index) -> list[Index]:
+        """For each axis, two lists of indices and two of weights. Then where each vector's inputs start."""
+        entries = [scale.block for scale in self.scales[:-1]] + [self.scales[-1].block * interleaved]
+        return [*(8 * (count + lanes) for count in entries for _ in range(4)), 8 * ceil_div(entries[-1], lanes)]
+
+
+class _Table(NamedTuple):
+    """Indexed by output. Without blending there is one list of indices, and none of weights."""
+
+    indices: list[Pointer]
+    weights: list[Pointer]
+
+
+class _Term(NamedTuple):
+    place: Pointer
+    weight: Value | None
+
+
+def _blend(vectors: Sequence[Value], weights: Sequence[Value | None]) -> Value:
+    total = vectors[0] if weights[0] is None else vectors[0] * weights[0]
+    for vector, weight in zip(vectors[1:], weights[1:], strict=True):
+        assert weight is not None
+        total = multiply_add(vector, weight, total)
+    return total
+
+
+class _Task:
+    def __init__(self, k: Kernel, spec: Resampling, interleaved: int) -> None:
+        """`interleaved` neighbouring elements of a row make one pixel."""
+        self.k, self.spec, self._interleaved = k, spec, interleaved
+        sizes = [*spec.leading, *(scale.out for scale in spec.scales)]
+        blocks = [*spec.leading_blocks, *(scale.block for scale in spec.scales)]
+        *counts, strips = map(ceil_div, sizes, blocks)
+        self.strip, *numbers = k.unravel(k.task, [strips, *counts])  # so that a thread keeps the width's table
+        *self.box, (left, right) = map(k.block, [*numbers, self.strip], blocks, sizes)
+        self.row: Range = (left * interleaved, right * interleaved)
+        *memory, self.starts = k.scratch(spec.table_sizes(k.lanes, interleaved))
+        self.tables = []
+        for axis, (scale, (first, _)) in enumerate(zip(spec.scales, [*self.box[2:], self.row], strict=True)):
+            indices = [block.of(I32) + -first for block in memory[4 * axis : 4 * axis + 1 + scale.blends]]
+            weights = [block.of(k.real) + -first for block in memory[4 * axis + 2 : 4 * axis + 4] if scale.blends]
+            self.tables.append(_Table(indices, weights))
+        for axis, outputs in enumerate(self.box[2:]):
+            self._list(axis, outputs, 1)
+
+    def list_row(self) -> None:
+        self._list(-1, self.row, self._interleaved)
+
+    def _list(self, axis: int, outputs: Range, interleaved: int) -> None:
+        k, scale, table = self.k, self.spec.scales[axis], self.tables[axis]
+        numerator, denominator, last, final = (
+            k.coerce(number, I64) for number in (scale.numerator, scale.denominator, scale.size - 1, outputs[1] - 1)
+        )
+        for first in k.range(*outputs, k.lanes):
+            start = k.coerce(first, I64).to(I32)
+            element = start + minimum(k.lane_constants(range(k.lanes)), final.to(I32) - start)
+            # Dividing last keeps a position exact where it is a whole number.
+            position = ((element // interleaved).to(F64) + scale.shift) * numerator.to(F64) / denominator.to(F64)
+            position = position - scale.shift if scale.blends else position
+            below = k.intrinsic("floor", position).to(I32)
+            low, share = clamp(below, 0, last.to(I32)), position - below.to(F64)
+            # An output that lies on an input takes half of it twice, since a weight of 0 would spread a NaN.
+            is_between = (share > 0) & (below >= 0) & (below < last.to(I32))
+            for place, index in zip(table.indices, (low, low + is_between.to(I32)), strict=False):
+                (place + first).store(index * interleaved + element % interleaved)
+            share = select(is_between, share, 0.5)
+            for place, weight in zip(table.weights, (1 - share, share), strict=False):
+                (place + first).store(weight.to(k.real))
+
+    def terms(self, terms: list[_Term], axis: int, output: Index) -> list[_Term]:
+        """Each of the terms, at the inputs that an output reads along one more axis."""
+        table, stride = self.tables[axis], self.spec.source.strides[2 + axis]
+        return [
+            _Term(place + offset, own if weight is None else weight if own is None else weight * own)
+            for indices, weights in itertools.zip_longest(*table)
+            for offset, own in [(indices[output].to(I64) * stride, None if weights is None else weights[output])]
+            for place, weight in terms
+        ]
+
+    def rows(self) -> Iterator[tuple[list[_Term], Site]]:
+        """For each row of the result, the rows that it blends."""
+        k, spec = self.k, self.spec
+        source, origin = k.array(spec.source), Site.origin(k, spec.epilogue)
+        for position in k.grid(self.box):
+            terms = [_Term(source + offset_of(position[:2], spec.source.strides[:2]), None)]
+            for axis, output in enumerate(position[2:]):
+                terms = self.terms(terms, axis, output)
+            yield terms, origin.at(*position)
+
+
+def resample_over_channels(k: Kernel, spec: Resampling) -> None:
+    task, step = _Task(k, spec, 1), spec.source.strides[-1]
+    with k.unless_prepared(task.strip):
+        task.list_row()
+    for rows, site in task.rows():
+        for x in k.range(*task.row):
+            places, weights = zip(*task.terms(rows, len(spec.scales) - 1, x), strict=True)
+            for spans in k.vector_spans(0, spec.channels, spec.vectors):
+                for first, count in spans:
+                    vectors = [(place + first * step).load(count, stride=step) for place in places]
+                    site.moved(-2, x).moved(-1, first).write(_blend(vectors, weights), -1, count)
+
+
+def resample_over_width(k: Kernel, spec: Resampling) -> None:
+    """Rows are blended first, and each lane then picks its inputs from them."""
+    task, lanes, step = _Task(k, spec, spec.channels), k.lanes, spec.source.strides[-1]
+    table, starts, (left, right) = task.tables[-1], task.starts.of(I64), task.row
+    length, offsets = spec.scales[-1].size * spec.channels, range(0, spec.vectors * lanes, lanes)
+    with k.unless_prepared(task.strip):
+        task.list_row()
+        for first in k.range(left, right, lanes) if spec.vectors and not spec.is_short else ():
+            pixel = table.indices[0][first].to(I64) // spec.channels
+            starts[(first - left) // lanes] = start = minimum(pixel * spec.channels, length - offsets.stop)
+            for indices in table.indices:
+                (indices + first).store((indices + first).load() - start.to(I32))
+
+    def inputs(rows: list[_Term], first: Index) -> list[Value]:
+        (places, weights), indices = zip(*rows, strict=True), [(each + first).load() for each in table.indices]
+        if not spec.vectors:
+            return [_blend([gather(p, spec.source.dtype, each, step) for p in places], weights) for each in indices]
+        start = 0 if spec.is_short else starts[(first - left) // lanes]
+        window = [
+            _blend([(place + (start + offset) * step).load(count, stride=step) for place in places], weights)
+            for offset in offsets
+            for count in [length - offset if spec.is_short and offset == offsets[-1] else None]
+        ]
+        return [look_up(window, each) for each in indices]
+
+    for rows, site in task.rows():
+        for first, count in k.chunks(left, right, lanes):
+            weights = [(each + first).load() for each in table.weights]
+            site.moved(-1, first).write(_blend(inputs(rows, first), weights or [None]), -1, count)
