@@ -2,12 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.disturbance import undisturbed
+from benchmarks.errors import UnsupportedError as UnsupportedError
 from lanewise.cli.data import relative_error
 from lanewise.cli.timing import time_alternately
 from lanewise.cli.workloads import Workload
@@ -27,10 +28,6 @@ class Pace(NamedTuple):
 
 
 QUICK = Pace(2, 0.012)
-
-
-class UnsupportedError(Exception):
-    """The peer cannot compute this problem."""
 
 
 class WrongResultError(Exception):
@@ -63,7 +60,34 @@ class Peer:
     scope: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext
 
     def contestants(self, workload: Workload) -> list[Contestant]:
-        return getattr(self, workload.problem.driver)(workload)
+        if not hasattr(self, driver := workload.problem.driver):
+            raise UnsupportedError(f"{self.name} has no adapter for {driver}")
+        return getattr(self, driver)(workload)
+
+
+class Faster(Peer):
+    """Several peers as one. A problem that only some of them can compute is set against those."""
+
+    def __init__(self, *peers: Peer) -> None:
+        self.peers, self.name = peers, f"the faster of {' and '.join(peer.name for peer in peers)}"
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for peer in self.peers:
+                stack.enter_context(peer.scope())
+            yield
+
+    def contestants(self, workload: Workload) -> list[Contestant]:
+        found, refusals = [], []
+        for peer in self.peers:
+            try:
+                found += [each._replace(name=f"{peer.name}, {each.name}") for each in peer.contestants(workload)]
+            except UnsupportedError as refusal:
+                refusals.append(str(refusal))
+        if not found:
+            raise UnsupportedError("; ".join(refusals))
+        return found
 
 
 def check(contestant: Contestant, expected: np.ndarray, bound: float) -> float:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import lanewise as lw
-from benchmarks.contest import Contestant, Pace, Peer, WrongResultError, check, time_once
+from benchmarks.contest import Contestant, Faster, Pace, Peer, WrongResultError, check, time_once
 from benchmarks.limits import share_of_copy
 from benchmarks.onednn.peer import OneDNN
 from benchmarks.report import Report
@@ -67,7 +67,7 @@ def run_against_peers(cases: Sequence[Case], report: Report, pace: Pace) -> None
     from benchmarks.pytorch import PyTorch  # takes seconds to import
 
     peers = OneDNN(lw.get_num_threads(), None, free_layouts=False), PyTorch(lw.get_num_threads())
-    report.heading(f"the faster of {peers[0].name} and {peers[1].name}")
+    report.heading(Faster(*peers).name)
     Scoreboard(report, pace).run(cases, functools.partial(_heat, peers))
 
 

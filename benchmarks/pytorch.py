@@ -4,6 +4,7 @@ import functools
 import warnings
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 import torch
 from torch.nn import functional
@@ -13,6 +14,7 @@ from lanewise.cli.workloads import Workload
 from lanewise.core.layout import is_channels_last
 from lanewise.core.window import Axis
 
+_LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -26,17 +28,19 @@ class PyTorch(Peer):
         torch.set_num_threads(threads)
 
     def conv(self, workload: Workload) -> list[Contestant]:
-        x, weight, bias = _tensors(workload)
         axes, groups = workload.problem.axes, workload.problem.groups
         if not all(0 <= axis.before - axis.after < axis.stride for axis in axes):
             raise UnsupportedError("PyTorch has no asymmetric padding")
-        conv = getattr(functional, f"conv{len(axes)}d")
         _, *window = _window(axes)
-        contestants = [_contestant("functional", conv, x, weight, bias, *window, groups)]
-        if x.ndim in _CHANNELS_LAST and is_channels_last(x.shape, x.stride()):
-            weight = weight.to(memory_format=_CHANNELS_LAST[x.ndim])  # as a converted model holds them
-            contestants.append(_contestant("channels-last weights", conv, x, weight, bias, *window, groups))
-        return contestants
+        return _convolutions(getattr(functional, f"conv{len(axes)}d"), workload, *window, groups)
+
+    def deconv(self, workload: Workload) -> list[Contestant]:
+        axes, groups = workload.problem.axes, workload.problem.groups
+        if not all(axis.before >= 0 and 0 <= axis.before - axis.after < axis.stride for axis in axes):
+            raise UnsupportedError("PyTorch has no asymmetric padding")
+        (_, stride, padding, dilation), extra = _window(axes), tuple(axis.before - axis.after for axis in axes)
+        function = getattr(functional, f"conv_transpose{len(axes)}d")
+        return _convolutions(function, workload, stride, padding, extra, groups, dilation)
 
     def ip(self, workload: Workload) -> list[Contestant]:
         return [_contestant("functional", functional.linear, *_tensors(workload))]
@@ -56,6 +60,12 @@ class PyTorch(Peer):
             options = [*window, ceil_mode, kind == "avg_p"]
         pool = getattr(functional, f"{workload.recipe.function.__name__}{len(axes)}d")
         return [_contestant("functional", pool, *_tensors(workload), *options)]
+
+    def resampling(self, workload: Workload) -> list[Contestant]:
+        options = workload.recipe.options
+        mode = _LINEAR_MODES[len(workload.problem.sizes)] if options["mode"] == "linear" else options["mode"]
+        function = functools.partial(functional.interpolate, **options | {"mode": mode})
+        return [_contestant("functional", function, *_tensors(workload))]
 
     def conversion(self, x: np.ndarray, y: np.ndarray) -> Contestant:
         if y.dtype != np.int8:
@@ -80,9 +90,24 @@ class PyTorch(Peer):
         return _contestant("module", module, x)
 
 
+def _convolutions(function: Callable[..., torch.Tensor], workload: Workload, *options: object) -> list[Contestant]:
+    x, weight, bias = _tensors(workload)
+    contestants = [_contestant("functional", function, x, weight, bias, *options)]
+    if x.ndim in _CHANNELS_LAST and is_channels_last(x.shape, x.stride()):
+        weight = weight.to(memory_format=_CHANNELS_LAST[x.ndim])  # as a converted model holds them
+        contestants.append(_contestant("channels-last weights", function, x, weight, bias, *options))
+    return contestants
+
+
 def _sharing(array: np.ndarray) -> torch.Tensor:
     """PyTorch has the types of ml_dtypes under the same names, but takes no array of them."""
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
 
 
 def _tensors(workload: Workload) -> list[torch.Tensor]:
@@ -99,4 +124,4 @@ def _contestant(name: str, function: Callable[..., torch.Tensor], *arguments: ob
     def call() -> torch.Tensor:
         return function(*arguments)
 
-    return Contestant(name, call, lambda: np.asarray(call()))
+    return Contestant(name, call, lambda: _as_array(call()))

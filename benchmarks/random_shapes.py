@@ -143,6 +143,18 @@ def _recurrent(random: Random) -> Table:
     return _table(text, alg=random.choice(("lstm", "lstm", "lbr_gru", "gru")))
 
 
+def _deconv(random: Random) -> Table:
+    batch, channels, size, _ = _feature_map(random)
+    window = random.choice(("kh2sh2", "kh4sh2ph1", "kh4sh2ph1", f"oh{2 * size}kh3sh2ph1"))
+    return _table(f"mb{batch}ic{channels}oc{_channels(random, channels / 4, channels)}_ih{size}{window}")
+
+
+def _resampling(random: Random) -> Table:
+    batch, channels, height, width = _feature_map(random)
+    alg, factor = random.choice((("nearest", 2), ("linear", 2), ("linear", 4), ("linear", random.uniform(0.5, 2))))
+    return _table(f"mb{batch}ic{channels}_ih{height}oh{int(height * factor)}_iw{width}ow{int(width * factor)}", alg=alg)
+
+
 def _pool(random: Random) -> Table:
     batch, channels, *image = _feature_map(random)
     window = _window(*image, *random.choice(((2, 2), (2, 2), (3, 2), (3, 2), (3, 1))))
@@ -166,6 +178,8 @@ _DRAWERS: dict[str, list[tuple[Drawer, int]]] = {
         (partial(_dense_conv, kernels=(3, 3, 3, 5)), 8),
         (_grouped_conv, 6),
     ],
+    "deconv": [(_deconv, 5)],
+    "resampling": [(_resampling, 6)],
     "ip": [(_linear, 8)],
     "matmul": [(_matmul, 4)],
     "pool": [(_pool, 8)],

@@ -9,7 +9,6 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from benchmarks.contest import QUICK, Contestant, Pace, UnsupportedError, WrongResultError, race
 from benchmarks.disturbance import BusyMachineError
-from benchmarks.onednn.library import RefusedError
 from benchmarks.report import Report, microseconds
 
 _RETIMED_SHARE = 0.05
@@ -74,7 +73,7 @@ class Scoreboard:
                     self.report.line("checked", f"{case.label}  right", problem=case.label)
             except WrongResultError as error:
                 self.report.failure(case.label, error)
-            except (UnsupportedError, RefusedError, BusyMachineError) as error:
+            except (UnsupportedError, BusyMachineError) as error:
                 self.report.line("skip", f"{case.label}  skipped: {error}", problem=case.label, reason=str(error))
 
     def _show(self, cases: Sequence[Labelled], scores: Iterable[Score]) -> None:

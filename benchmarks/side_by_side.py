@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import lanewise as lw
-from benchmarks.contest import Contestant, Pace, Peer, check
+from benchmarks.contest import Contestant, Faster, Pace, Peer, check
 from benchmarks.layer_lists import Layer
 from benchmarks.limits import share_of_limit
 from benchmarks.onednn.peer import OneDNN
@@ -65,16 +65,19 @@ class _OurFloat32(Peer):
 def _start_peer(suite: Suite) -> Peer:
     if suite.peer == "f32":
         return _OurFloat32()
-    if suite.peer == "pytorch":
+    threads, peers = lw.get_num_threads(), []
+    if suite.peer != "pytorch":
+        peers.append(OneDNN(threads, suite.target, free_layouts=suite.peer != "plain"))
+    if suite.peer in ("pytorch", "faster"):
         from benchmarks.pytorch import PyTorch  # takes seconds to import
 
-        return PyTorch(lw.get_num_threads())
-    return OneDNN(lw.get_num_threads(), suite.target, free_layouts=suite.peer == "best")
+        peers.append(PyTorch(threads))
+    return Faster(*peers) if len(peers) > 1 else peers[0]
 
 
 def _heat(suite: Suite, peer: Peer, unaligned: bool, case: Case) -> Heat:
     one_call = suite.peer == "pytorch"
-    relu = not one_call and case.problem.driver in ("conv", "ip")
+    relu = suite.peer not in ("pytorch", "faster") and case.problem.driver in ("conv", "ip")
     workload = Workload(case.problem, case.layout, types=case.types, relu=relu)
     expected = _expected(workload)
     if suite.peer == "f32":

@@ -18,8 +18,8 @@ class Suite:
     layouts: tuple[str, ...] = LAYOUTS
     selects: Callable[[Problem], bool] = lambda problem: True
     # "best" lets oneDNN choose every layout beside our channels-last; "plain" holds it to our activations' layout.
-    # "f32" is lanewise itself, in float32.
-    peer: Literal["best", "plain", "pytorch", "f32"] = "plain"
+    # "faster" is whichever wins of "best" and "pytorch". "f32" is lanewise itself, in float32.
+    peer: Literal["best", "plain", "pytorch", "faster", "f32"] = "plain"
     target: str | None = None
     types: tuple[tuple[str, int | None], ...] = (("f32", None),)  # each as --dtype and --group-size take it
     layers: Callable[[bool], Iterable[Layer]] | None = None  # given --held-out, in place of the general lists
@@ -47,8 +47,15 @@ def _is_blocked(problem: Problem) -> bool:
     return any(parse_layout(tag, len(problem.shape)).blocks for tag in (problem.source, problem.destination))
 
 
-def _is_small_network(problem: Problem) -> bool:
-    return problem.batch <= 4 and problem.network.hidden_size <= 320
+def _kind_of_network(problem: Problem) -> str:
+    """oneDNN is far slower at a GRU that resets first than at PyTorch's, so those would flatter a mean."""
+    if problem.network.cell == "gru":
+        return "reset first"
+    return "small" if problem.batch <= 4 and problem.network.hidden_size <= 320 else "large"
+
+
+def _networks(summary: str, kind: str) -> Suite:
+    return Suite(f"{summary}, against oneDNN", ("rnn",), selects=lambda problem: _kind_of_network(problem) == kind)
 
 
 _DENSE = Suite(
@@ -112,10 +119,9 @@ SUITES = {
         target="avx2",
         types=(("bf16", None), ("f16", None)),
     ),
-    "rnn-small": Suite(
-        "LSTM and GRU, batch 1 to 4 and 128 to 320 wide, against oneDNN", ("rnn",), selects=_is_small_network
-    ),
-    "rnn-large": Suite(
-        "larger LSTM and GRU against oneDNN", ("rnn",), selects=lambda problem: not _is_small_network(problem)
-    ),
+    "rnn-small": _networks("LSTM and GRU, batch 1 to 4 and 128 to 320 wide", "small"),
+    "rnn-large": _networks("larger LSTM and GRU", "large"),
+    "rnn-reset-first": _networks("GRUs that reset the state before its product", "reset first"),
+    "deconv": Suite("ConvTranspose against the faster of oneDNN and PyTorch", ("deconv",), peer="faster"),
+    "resampling": Suite("interpolate against the faster of oneDNN and PyTorch", ("resampling",), peer="faster"),
 }

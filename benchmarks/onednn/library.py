@@ -5,6 +5,8 @@ import functools
 import os
 from pathlib import Path
 
+from benchmarks.errors import UnsupportedError
+
 _DEFAULT_FOLDER = Path(__file__).parents[2] / ".peers" / "onednn"
 _UNIMPLEMENTED = 3
 _CPU_ISA_CODES = {"avx2": 0x7}
@@ -28,14 +30,10 @@ def load() -> ctypes.CDLL:
     return library
 
 
-class RefusedError(RuntimeError):
-    """oneDNN has no implementation of what was asked."""
-
-
 def call(function: str, *arguments: object) -> None:
     status = getattr(load(), f"dnnl_{function}")(*arguments)
     if status:
-        error = RefusedError if status == _UNIMPLEMENTED else RuntimeError
+        error = UnsupportedError if status == _UNIMPLEMENTED else RuntimeError
         raise error(f"dnnl_{function} returned {load().dnnl_status2str(status).decode()}")
 
 

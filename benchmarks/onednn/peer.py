@@ -31,6 +31,8 @@ from lanewise.core.window import Axis
 
 _FORWARD_INFERENCE = 96
 _CONVOLUTION_AUTO = 0x3
+_DECONVOLUTION_DIRECT = 0xA
+_NEAREST, _LINEAR = 0x2FFF0, 0x2FFF1
 _POOL_ALGORITHMS = {"max": 0x1FF, "avg_p": 0x2FF, "avg_np": 0x3FF}
 
 
@@ -42,15 +44,23 @@ class OneDNN(Peer):
         self.free_layouts = free_layouts
 
     def conv(self, workload: Workload) -> list[Contestant]:
-        (x, weight, bias), y, problem = workload.arrays, workload.new_output(), workload.problem
-        if problem.groups > 1:
-            weight = weight.reshape(problem.groups, -1, *weight.shape[1:])
+        weight, groups = workload.arrays[1], workload.problem.groups
+        by_group = weight.reshape(groups, -1, *weight.shape[1:])
+        return self._convolution("convolution", _CONVOLUTION_AUTO, workload, by_group)
+
+    def deconv(self, workload: Workload) -> list[Contestant]:
+        weight, groups = workload.arrays[1], workload.problem.groups
+        by_group = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        return self._convolution("deconvolution", _DECONVOLUTION_DIRECT, workload, by_group)
+
+    def _convolution(self, kind: str, algorithm: int, workload: Workload, by_group: np.ndarray) -> list[Contestant]:
+        (x, _, bias), y = workload.arrays, workload.new_output()
+        weight, channel_mask = (by_group, 0b11) if len(by_group) > 1 else (by_group[0], 0b1)
         activations = _any_layout if self.free_layouts and workload.layout == "nhwc" else layout_of
         layouts = activations(x), _any_layout(weight), layout_of(bias), activations(y)
-        strides, _, *dilation_and_padding = _window(problem.axes)
-        attribute = _product_attributes(workload, channel_mask=0b11 if problem.groups > 1 else 0b1)
-        arguments = _CONVOLUTION_AUTO, *layouts, strides, *dilation_and_padding, attribute
-        return [_contestant(_inference("convolution", *arguments), y, x, weight, bias, scales=_scales(workload))]
+        strides, _, *dilation_and_padding = _window(workload.problem.axes)
+        arguments = algorithm, *layouts, strides, *dilation_and_padding, _product_attributes(workload, channel_mask)
+        return [_contestant(_inference(kind, *arguments), y, x, weight, bias, scales=_scales(workload))]
 
     def ip(self, workload: Workload) -> list[Contestant]:
         """Either of two primitives computes a linear layer, and each wins on some shapes."""
@@ -77,6 +87,14 @@ class OneDNN(Peer):
     def reorder(self, workload: Workload) -> list[Contestant]:
         (x,), y = workload.arrays, workload.new_output()
         return [_contestant(reorder_descriptor(layout_of(x), layout_of(y)), y, x)]
+
+    def resampling(self, workload: Workload) -> list[Contestant]:
+        (x,), y, problem = workload.arrays, workload.new_output(), workload.problem
+        is_whole = all(out % size == 0 for size, out in zip(problem.sizes, problem.outs, strict=True))
+        if problem.align_corners or problem.scale_factors or (problem.sampling == "nearest" and not is_whole):
+            raise UnsupportedError("oneDNN samples only at the centres of its outputs")
+        algorithm = _LINEAR if problem.sampling == "linear" else _NEAREST
+        return [_contestant(_inference("resampling", algorithm, None, layout_of(x), layout_of(y), attributes()), y, x)]
 
     def rnn(self, workload: Workload) -> list[Contestant]:
         problem = workload.problem
@@ -115,8 +133,13 @@ def _inference(kind: str, *arguments: object) -> Handle:
 
 def _window(axes: Sequence[Axis]) -> list[object]:
     """Strides, kernel, dilation counted from 0, and the padding on each side."""
-    rows = [(axis.stride, axis.kernel, axis.dilation - 1, axis.before, max(axis.after, 0)) for axis in axes]
+    rows = [(axis.stride, axis.kernel, axis.dilation - 1, axis.before, _after(axis)) for axis in axes]
     return [dims(column) for column in zip(*rows, strict=True)]
+
+
+def _after(axis: Axis) -> int:
+    """Negative padding says nothing that a convolution's output size does not, but it extends a transposed one."""
+    return axis.after if axis.is_transposed else max(axis.after, 0)
 
 
 def _contestant(

@@ -25,6 +25,7 @@ from lanewise.core.problems import (
     ReorderProblem,
     Types,
 )
+from lanewise.core.resampling_problems import ConcatProblem, ShuffleProblem
 
 LAYOUTS = ("nchw", "nhwc")  # channels first and channels last, at any rank
 _FLOAT64_BOUND = 1e-12
@@ -97,7 +98,7 @@ class Workload:
         result: Array = self.recipe.reference(*arrays, **self.recipe.options)
         if self.relu:
             result = np.maximum(result, 0)
-        if isinstance(self.problem, ReorderProblem):
+        if isinstance(self.problem, ReorderProblem | ConcatProblem | ShuffleProblem):
             return converted(result, destination)
         if self.scales and self.scales.destination:
             result = result / self.scales.destination

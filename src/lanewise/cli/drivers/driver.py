@@ -22,6 +22,9 @@ class Options(NamedTuple):
     dtag: str = "axb"
     dtype: str = "f32"
     group_size: int | None = None
+    axis: int | None = None  # the driver's usual one
+    groups: int = 1
+    scale_factor: str | None = None
     direction: str = "left2right"
     with_projection: bool = False
     with_peephole: bool = False

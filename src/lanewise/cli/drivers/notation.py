@@ -53,9 +53,19 @@ def read_axis(fields: Fields, name: str) -> Axis:
         before = before or 0
         out = make_window((kernel,), stride, [(before, before)], dilation).over([size])[0].out
     axis = Axis(size, out, kernel, stride, dilation)
-    total = (out - 1) * stride + axis.extent - size
-    if before is None:
-        before = math.trunc(total / 2)
+    return _padded(axis, before, (out - 1) * stride + axis.extent - size)
+
+
+def read_transposed_axis(fields: Fields, name: str) -> Axis:
+    size, before, out = integer(f"i{name}", fields[f"i{name}"]), fields.get(f"p{name}"), fields.get(f"o{name}")
+    axis = Axis(size, 0, fields[f"k{name}"], fields.get(f"s{name}", 1), fields.get(f"d{name}", 0) + 1)
+    whole = (size - 1) * axis.stride + axis.extent
+    out = integer(f"o{name}", whole - 2 * (before or 0) if out is None else out)
+    return _padded(axis._replace(out=out, is_transposed=True), before, whole - out)
+
+
+def _padded(axis: Axis, before: int | None, total: int) -> Axis:
+    before = math.trunc(total / 2) if before is None else before
     return axis._replace(before=before, after=total - before)
 
 
@@ -82,3 +92,15 @@ def read_shape(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[0-9]+(x[0-9]+)*", text):
         raise ValueError(f"expected sizes joined by x, such as 8x64x32, not {text!r}")
     return tuple(map(int, text.split("x")))
+
+
+def chosen_axis(options: Options, shape: tuple[int, ...], default: int) -> int:
+    axis = default if options.axis is None else options.axis
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"axis is {axis}; with {len(shape)} axes it must be from {-len(shape)} to {len(shape) - 1}")
+    return axis % len(shape)
+
+
+def require_groups(key: str, channels: int, groups: int) -> None:
+    if channels % groups:
+        raise ValueError(f"{key}{channels} does not divide into {groups} groups")

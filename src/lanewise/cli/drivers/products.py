@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import lanewise as lw
 from lanewise import reference
 from lanewise.cli.data import Tensor
 from lanewise.cli.drivers.driver import Driver, Options, Recipe, images, window_options
-from lanewise.cli.drivers.notation import WINDOW_KEYS, Fields, read_axes, read_shape
+from lanewise.cli.drivers.notation import (
+    WINDOW_KEYS,
+    Fields,
+    read_axes,
+    read_axis,
+    read_shape,
+    read_transposed_axis,
+    require_groups,
+)
 from lanewise.core.problems import ConvProblem, LinearProblem, MatmulProblem
+from lanewise.core.resampling_problems import DeconvProblem
+from lanewise.reference.resampling import conv_transpose
 
 
-def _read_conv(text: str, options: Options) -> ConvProblem:
+def _read_conv(kind: type[ConvProblem], text: str, options: Options) -> ConvProblem:
     fields = Fields(text, ("g", "mb", "ic", "oc", *WINDOW_KEYS))
     groups = fields.get("g", 1)
     for key in ("ic", "oc"):
-        if fields[key] % groups:
-            raise ValueError(f"{key}{fields[key]} does not divide into {groups} groups")
-    return ConvProblem(fields.batch(options), fields["ic"], fields["oc"], groups, read_axes(fields))
+        require_groups(key, fields[key], groups)
+    axes = read_axes(fields, read_transposed_axis if kind is DeconvProblem else read_axis)
+    return kind(fields.batch(options), fields["ic"], fields["oc"], groups, axes)
 
 
 def _conv(problem: ConvProblem, layout: str) -> Recipe:
@@ -27,6 +38,16 @@ def _conv(problem: ConvProblem, layout: str) -> Recipe:
     weight = Tensor((problem.out_channels, problem.in_channels // problem.groups, *kernel))
     options, bias = {**window_options(problem.axes), "groups": problem.groups}, Tensor((problem.out_channels,))
     return Recipe(lw.conv, reference.conv, (x, weight), y, options, (bias,), lw.Conv, channel_axis=0)
+
+
+def _deconv(problem: DeconvProblem, layout: str) -> Recipe:
+    like = _conv(problem, layout)
+    x, weight = like.operands
+    weight = Tensor((problem.in_channels, problem.out_channels // problem.groups, *weight.shape[2:]))
+    options = like.options | {"padding": tuple((axis.before, axis.after) for axis in problem.axes)}
+    return Recipe(
+        lw.conv_transpose, conv_transpose, (x, weight), like.output, options, like.parameters, lw.ConvTranspose
+    )
 
 
 def _read_ip(text: str, options: Options) -> LinearProblem:
@@ -62,7 +83,8 @@ def _matmul(problem: MatmulProblem, layout: str) -> Recipe:
 
 
 DRIVERS = {
-    "conv": Driver(_read_conv, _conv, ("group_size",)),
+    "conv": Driver(partial(_read_conv, ConvProblem), _conv, ("group_size",)),
+    "deconv": Driver(partial(_read_conv, DeconvProblem), _deconv),
     "ip": Driver(_read_ip, _ip, ("group_size",)),
     "matmul": Driver(_read_matmul, _matmul, ("group_size",)),
 }
