@@ -1,5 +1,6 @@
 """Recurrent networks against the float64 reference."""
 
+import ctypes
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,11 +34,24 @@ CASES = {
     "relu": Case("relu", roles=PLAIN, given=("state",)),
     "float64": Case("lstm", roles=PEEPHOLES, batch=7, given=EVERYTHING, dtype=np.float64),
     "bfloat16": Case("lbr_gru", hidden=22, features=12, batch=5, layers=2, dtype=bfloat16),
+    "bfloat16, odd widths": Case("lstm", hidden=35, features=9, projection=17, given=("state",), dtype=bfloat16),
     "float16": Case("lstm", batch=1, given=("state",), dtype=np.float16),
     "int8": Case("lstm", hidden=37, batch=7, projection=21, directions=BOTH, given=EVERYTHING, is_quantized=True),
     "int8 gru": Case("gru", hidden=33, batch=1, layers=2, dtype=bfloat16, is_quantized=True),
 }
 OTHER_TARGETS = [name for name in FAMILY_TARGETS if name not in ("avx512", "rvv128")]
+
+
+_M_PERTURB = -6
+
+
+@pytest.fixture(autouse=True)
+def _nan_in_new_memory():
+    """glibc then fills what it hands out with ones, so that a use of unwritten workspace shows."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+    mallopt(_M_PERTURB, 0x100)
+    yield
+    mallopt(_M_PERTURB, 0)
 
 
 def assert_same(first, second):
@@ -67,7 +81,7 @@ def test_so_they_do_on_other_targets(name, target_name):
 
 @settings(max_examples=40)
 @given(
-    st.sampled_from([CASES[name] for name in ("lstm", "gru", "gru that resets first", "tanh", "int8")]),
+    st.sampled_from([CASES[name] for name in ("lstm", "gru", "gru that resets first", "tanh", "bfloat16", "int8")]),
     st.fixed_dictionaries(
         {
             "hidden": st.integers(1, 150),
@@ -145,9 +159,9 @@ def test_new_lengths_and_batches_need_no_new_kernel():
     assert kernels(50, 4) >= kernels(7, 1) | kernels(300, 64) | kernels(11, 3)
 
 
-@pytest.mark.parametrize("name", ["lstm", "gru that resets first", "int8"])
+@pytest.mark.parametrize("name", ["lstm", "gru that resets first", "bfloat16, odd widths", "int8"])
 def test_a_nan_stays_in_its_sequence_and_none_is_read_past_an_end(name):
-    case = CASES[name]._replace(steps=4, directions=FORWARD, layers=1)
+    case = CASES[name]._replace(steps=4, batch=7, directions=FORWARD, layers=1, given=EVERYTHING)
     weights, inputs = case.weights(), case.inputs()
     inputs["x"][np.arange(4)[:, None] >= inputs["lengths"]] = np.nan
     inputs["x"][2, 0, 3] = np.nan
@@ -155,6 +169,15 @@ def test_a_nan_stays_in_its_sequence_and_none_is_read_past_an_end(name):
     case.assert_right(results, weights, inputs)
     assert np.isnan(results[0]).any(axis=2).nonzero()[1].tolist() == [0, 0]
     assert not results[0][np.arange(4)[:, None] >= inputs["lengths"]].any()
+
+
+def test_float32_takes_bfloat16_products_only_when_allowed():
+    case = CASES["lstm"]
+    layer, inputs = case.layer(), case.inputs()
+    assert "bfloat16" not in layer.explain(**inputs)
+    with lw.precision("bf16"):
+        rough = layer(**inputs)[0]
+    np.testing.assert_allclose(rough, layer(**inputs)[0], atol=1e-2)
 
 
 def test_a_sequence_can_be_fed_in_pieces():

@@ -143,12 +143,12 @@ class RecurrentProblem:
         net = self.network
         algorithm = net.cell.replace("gru", "augru") if self.has_attention else net.cell
         direction = "concat" if len(net.directions) > 1 else "right2left" if net.directions[0] else "left2right"
-        extras = {"with-projection": "weight_hr", "with-peephole": "weight_peephole"}
-        return {
-            "alg": algorithm,
-            "direction": direction,
-            **{f: "true" for f, role in extras.items() if role in net.roles},
+        switches = {
+            "with-projection": "weight_hr" in net.roles,
+            "with-peephole": "weight_peephole" in net.roles,
+            "with-int8": self.is_quantized,
         }
+        return {"alg": algorithm, "direction": direction, **{name: "true" for name, is_on in switches.items() if is_on}}
 
     @property
     def multiply_adds(self) -> int:

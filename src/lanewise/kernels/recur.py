@@ -102,9 +102,12 @@ class _Stage:
                 place = typed_pointer(place.address, product.words.a)
             if self.matrix.scales:
                 self.row_scales[row] = quantize_row(k, source, 1, product.depth, place, product.flip_offset)
-                continue
-            for first in k.range(0, product.depth, k.lanes):
-                (place + first).store((source + first).load())
+            elif product.words:  # zeros complete the last word
+                for first, count in k.chunks(0, product.depth, k.lanes):
+                    (place + first).store((source + first).load(count, fill=0))
+            else:
+                for first in k.range(0, product.depth, k.lanes):
+                    (place + first).store((source + first).load())
 
     def _fetch_terms(self, tile: _Share, unit: Index) -> None:
         """They arrive while the tile is multiplied."""

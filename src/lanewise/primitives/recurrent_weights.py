@@ -63,8 +63,9 @@ class Weights:
     def _product(self, stage: Stage) -> Product:
         matrix, scales = self._part(stage, (0, self._network.directions[0]))
         _, units, depth = matrix.shape
-        state = self._arrays["x"]._replace(dtype=INT8) if scales else self._arrays["x"]
-        words = choose_words(self._planner, state, matrix.transpose(1, 0, 2)._replace(dtype=self._given))
+        x = self._arrays["x"]
+        states = dense(x._replace(dtype=INT8 if scales else x.dtype), (*x.shape[:2], depth))
+        words = choose_words(self._planner, states, matrix.transpose(1, 0, 2)._replace(dtype=self._given))
         return Product(
             stage,
             choose_tile(stage.gates, not words and self._dtype != self._planner.real, self._planner.target),
