@@ -93,7 +93,7 @@ def test_options():
 @pytest.mark.parametrize(
     ("driver", "text", "cause"),
     [
-        ("gemm", "1x1:1x1", "use one of conv, ip"),
+        ("gemm", "1x1:1x1", "use one of conv, "),
         ("conv", "ic3ih5kh3", "oc is missing"),
         ("conv", "ic3oc4", "input size is missing"),
         ("conv", "ic3oc4ih5", "kh is missing"),
