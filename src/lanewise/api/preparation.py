@@ -81,9 +81,10 @@ def _computing_dtype(recipe: Recipe, outcome: Outcome, arguments: Sequence[Tenso
         return FLOAT32
     require(recipe.operator.names[0], arguments[0].dtype, CONVERTIBLE)
     require("dtype", result, CONVERTIBLE)
-    is_wide = any(tensor.dtype in (FLOAT64, INT32) for tensor in arguments) or (
-        result in (FLOAT64, INT32) and not is_copy
-    )
+    sources = {tensor.dtype for tensor in arguments}
+    if is_copy and result.largest <= 2**24:  # float32 rounds only what lies past its range
+        sources.discard(INT32)
+    is_wide = bool(sources & {FLOAT64, INT32}) or (result in (FLOAT64, INT32) and not is_copy)
     return FLOAT64 if is_wide else FLOAT32
 
 
