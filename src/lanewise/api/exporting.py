@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lanewise.api import settings
 from lanewise.api.layers import Layer
+from lanewise.api.recurrent_layer import RecurrentLayer
 from lanewise.core.layout import dense_strides, order_of
 from lanewise.runtime.c_header import c_header
 from lanewise.runtime.export import export_plan
@@ -26,7 +27,7 @@ class ExportedFiles(NamedTuple):
 
 
 def export(
-    layer: Layer,
+    layer: Layer | RecurrentLayer,
     examples: Any,
     folder: str | os.PathLike[str],
     *,
@@ -39,12 +40,12 @@ def export(
     `examples` is an array, or a tuple or list with one for each argument of the layer. They fix the shapes and
     the layouts. The work is cut for at most `threads` threads.
     """
-    if not isinstance(layer, Layer):
+    if not isinstance(layer, Layer | RecurrentLayer):
         raise TypeError(f"layer must be a lanewise layer, such as Conv, not {type(layer).__name__}")
     if not isinstance(name, str) or not _C_NAME.fullmatch(name):
         error = ValueError if isinstance(name, str) else TypeError
         raise error(f"name is {name!r}; it must be an ASCII letter and up to 63 more letters, digits or underscores")
-    if layer.computes_scales:
+    if isinstance(layer, Layer) and layer.computes_scales:
         raise ValueError("the layer's post quantises with a computed scale, which C would not get; give it scale=")
     directory = Path(folder)
     chosen = settings.current()._replace(
@@ -52,16 +53,19 @@ def export(
         threads=settings.thread_count("threads", threads),
     )
     x, *operands = examples if isinstance(examples, tuple | list) and examples else [examples]
-    forms = tuple(_dense(ArrayForm.of(array)) for array in layer.inputs(x, *operands))
-    prepared, constants = layer.prepare(chosen, forms, None, layer.scale_places(x))
+    if isinstance(layer, RecurrentLayer):
+        forms = {name: _dense(ArrayForm.of(array)) for name, array in layer.inputs(x, *operands).items()}
+        prepared, constants = layer.prepare(chosen, forms)
+    else:
+        names = [f"in_{each}" if _C_NAME.fullmatch(each) else f"in_{n}" for n, each in enumerate(layer.parameters, 1)]
+        named = zip(["x", *names, "x_scale", "x_zero_point"], layer.inputs(x, *operands), strict=False)
+        forms = {name: _dense(ArrayForm.of(array)) for name, array in named}
+        prepared, constants = layer.prepare(chosen, tuple(forms.values()), None, layer.scale_places(x))
 
     prefix, first_slot = f"lw_{name}", FIRST_INPUT_SLOT + len(forms)
     used = {slot: array for slot, array in enumerate(constants, first_slot) if slot in prepared.plan.slots}
     object_code, weights = export_plan(prefix, chosen.target, prepared.plan, len(forms), used)
-    names = [f"in_{each}" if _C_NAME.fullmatch(each) else f"in_{n}" for n, each in enumerate(layer.parameters, 1)]
-    names += ["x_scale", "x_zero_point"][: len(forms) - 1 - len(names)]
-    arrays = dict(zip(["x", *names, "y"], [*forms, prepared.result], strict=True))
-    header = c_header(name, prefix, chosen.target.full_name, arrays, len(weights))
+    header = c_header(name, prefix, chosen.target.full_name, {**forms, "y": prepared.result}, len(weights))
 
     directory.mkdir(parents=True, exist_ok=True)
     files = ExportedFiles(*(directory / f"{name}.{suffix}" for suffix in ("o", "h", "weights")))
