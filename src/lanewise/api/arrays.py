@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from array import array as packed_array
 from typing import Any
 
@@ -25,6 +26,8 @@ def as_array(name: str, value: Any) -> Array:
     if type(value) is not np.ndarray:
         shares_by_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         try:
+            if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which NumPy takes by neither way
+                return as_array(name, value.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16)
             array = np.from_dlpack(value) if shares_by_dlpack else np.asarray(value)
         except (ValueError, TypeError, RuntimeError, BufferError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError
@@ -54,9 +57,9 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
 
 
-def as_operand(value: Any) -> Array:
+def as_operand(value: Any, name: str = "an operand of post") -> Array:
     """An operand of `post` may have any real type. Kernels read most of them as they are."""
-    array = as_array("an operand of post", value)
+    array = as_array(name, value)
     if array.dtype == np.bool_:
         return array.view(np.uint8)
     return array if dtype_of(array.dtype).kind != "opaque" else _converted(array, np.dtype(np.float64))

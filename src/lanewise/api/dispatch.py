@@ -20,7 +20,7 @@ from lanewise.api.explanation import verbose_line
 from lanewise.api.preparation import Prepared, Recipe, ScalePlaces, make_callable, prepare
 from lanewise.api.quantized import Quantized, Quantizing, ResultQuantization, Scales
 from lanewise.api.settings import Settings, current_scope
-from lanewise.core.dtypes import DType
+from lanewise.core.dtypes import FLOAT32, DType
 from lanewise.core.expression import Trace, trace
 from lanewise.primitives.planner import Operator
 from lanewise.runtime.memory import ArrayForm
@@ -70,7 +70,7 @@ def call_function(
     if ending is None:
         return _call(operator, arrays, bias, traced, asked, out)
     if ending.scales is None:
-        return ending.later(_call_quantized(operator, arrays, bias, traced, None, None, None), out=out)
+        return ending.later(_call_quantized(operator, arrays, bias, traced, FLOAT32, None, None), out=out)
     values = _call_quantized(operator, arrays, bias, traced, ending.dtype, ending.values_of(out), ending.scales)
     return ending.wrap(values, out)
 
@@ -115,7 +115,7 @@ def _call(
     if Quantized in map(type, arrays):
         return _call_quantized(operator, arrays, bias, traced, dtype, out, None)
 
-    normalised = [*map(as_array, (*operator.names, "bias"), inputs[: len(arrays) + (bias is not None)])]
+    normalised = [*map(as_array, operator.names, arrays), *([] if bias is None else [as_operand(bias, "bias")])]
     first_operand = len(normalised)
     normalised += map(as_operand, inputs[first_operand:])
     recipe = Recipe(

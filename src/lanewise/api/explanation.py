@@ -66,5 +66,5 @@ def explanation(prepared: Prepared, settings: Settings) -> str:
         ]
     lines.append(f"scratch: {plan.scratch_bytes} bytes a thread")
     if plan.workspace_bytes:
-        lines.append(f"workspace: {plan.workspace_bytes} bytes a call, to copy arrays whose layout no kernel reads")
+        lines.append(f"workspace: {plan.workspace_bytes} bytes a call, for what one step hands to the next")
     return "\n".join(lines)

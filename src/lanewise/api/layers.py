@@ -74,7 +74,7 @@ class Layer:
         parameters = [] if post is None else _further_parameters(checked_post(post))
         traced, ending = (Trace(), None) if post is None else trace_post(post, len(parameters), asked)
         if ending:
-            asked = ending.dtype if ending.scales else None
+            asked = ending.dtype if ending.scales else FLOAT32
         split = [split_quantized("weight", weight) for weight in weights]
         constants = [*(values for values, _ in split), *map(as_operand, traced.captured), *as_numbers(traced.numbers)]
         traced, scales = traced._replace(captured=(None,) * len(traced.captured)), split[0][1] if split else None
@@ -210,7 +210,7 @@ def _weights(operator: Convolution | InnerProduct, weight: Any, bias: Any) -> li
     values, scales = split_quantized("weight", weight)
     tensor = tensor_of(0, ArrayForm.of(values))
     operator.check_weight(tensor._replace(dtype=FLOAT32) if scales else tensor)
-    arrays = [] if bias is None else [as_array("bias", bias)]
+    arrays = [] if bias is None else [as_operand(bias, "bias")]
     for array in arrays:
         check_bias(tensor_of(0, ArrayForm.of(array)), len(values))
     return [weight if scales else values, *arrays]

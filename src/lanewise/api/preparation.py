@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.api.arrays import Array, dtype_of, numpy_dtype
 from lanewise.api.settings import Settings
-from lanewise.core.dtypes import CONVERTIBLE, FLOAT32, FLOAT64, INT32, DType, require
+from lanewise.core.dtypes import CONVERTIBLE, FLOAT32, FLOAT64, INT32, QUANTIZED, DType, require
 from lanewise.core.layout import dense_strides
 from lanewise.core.program import IDENTITY, Program
 from lanewise.core.scales import check_scale_shape
@@ -34,7 +34,8 @@ class ScalePlaces(NamedTuple):
     axis: int | None
     group_size: int | None
 
-    def among(self, tensors: Sequence[Tensor]) -> Scaling:
+    def among(self, tensors: Sequence[Tensor], shape: tuple[int, ...]) -> Scaling:
+        check_scale_shape(shape, tensors[self.scale].shape, self.axis, self.group_size)
         zero_point = None if self.zero_point is None else tensors[self.zero_point]
         return Scaling(tensors[self.scale], zero_point, self.axis, self.group_size)
 
@@ -95,7 +96,9 @@ def prepare(
     tensors = [tensor_of(FIRST_INPUT_SLOT + index, form) for index, form in enumerate(forms)]
     arguments = [tensors[index] for index in recipe.arguments]
     for index, places in enumerate(recipe.scalings):
-        arguments[index] = arguments[index]._replace(scaling=places and places.among(tensors))
+        if places:  # checked again, since an array's shape and type can be changed in place
+            require("values", arguments[index].dtype, QUANTIZED)
+            arguments[index] = arguments[index]._replace(scaling=places.among(tensors, arguments[index].shape))
     outcome = recipe.operator.check(*stand_ins(arguments))
     real = _computing_dtype(recipe, outcome, arguments, recipe.dtype or outcome.dtype)
     shape, dtype = outcome.shape, numpy_dtype(recipe.dtype or outcome.dtype)
@@ -115,14 +118,14 @@ def prepare(
         bias, axis = tensors[recipe.bias], outcome.bias_axis % len(shape)
         check_bias(bias, shape[axis])
         destination = destination.first("add", bias.along(axis, shape))
-    result_scaling = recipe.result_scaling and recipe.result_scaling.among(tensors)
-    if result_scaling:
-        check_scale_shape(shape, result_scaling.scale.shape, result_scaling.axis, result_scaling.group_size)
+    result_scaling = recipe.result_scaling and recipe.result_scaling.among(tensors, shape)
+    if result_scaling and outcome.buffer_size is not None:
+        raise TypeError("post cannot quantise this result; quantise it afterwards, or reorder the values of a Quantized")
 
     last_slot = FIRST_INPUT_SLOT + len(forms)
     target = dataclasses.replace(settings.target, real_bits=real.bits, lane_bits=real.bits)
     planner = Planner(
-        target, settings.threads, range(last_slot - constants, last_slot), allows_bfloat16=settings.precision == "bf16"
+        target, settings.threads, range(last_slot - constants, last_slot), precision=settings.precision
     )
     if destination.tensor.size and (result_scaling or any(recipe.scalings)):
         plan_quantized(planner, recipe.operator, outcome, destination, result_scaling, arguments)

@@ -46,7 +46,7 @@ def checked_scales(dtype: DType, scale: Any, zero_point: Any, axis: Any, group_s
         raise ValueError(f"scale holds {bad}; as float32, each must be positive and finite")
     if axis is None and scales.size != 1:
         raise ValueError(f"scale has shape {scales.shape}; give one scale, or with axis= one for each index of an axis")
-    if group_size is None and scales.size in scales.shape + (1,) * (axis is None):  # as keepdims leaves them
+    if group_size is None and (axis is None or scales.shape[axis:][:1] == (scales.size,)):  # as keepdims leaves them
         scales = scales.reshape(() if axis is None else -1)
     if scales.ndim == 0 and group_size is None:
         axis = None

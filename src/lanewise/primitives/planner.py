@@ -137,9 +137,9 @@ class Planner:
         threads: int,
         constant_slots: range = range(0),
         runs_once: bool = False,
-        allows_bfloat16: bool = False,
+        precision: str = "default",
     ) -> None:
-        self.allows_bfloat16 = allows_bfloat16
+        self.allows_bfloat16, self.allows_transforms = precision == "bf16", precision != "strict"
         self.runs_once = runs_once
         """Then the time to compile counts for more than the time to run."""
         self.target, self.threads, self._constant_slots = target, threads, constant_slots
