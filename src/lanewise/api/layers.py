@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike, DTypeLike
 from lanewise.api import operators, settings
 from lanewise.api.arrays import (
     Array,
-    as_array,
     as_numbers,
     as_operand,
     asked_dtype,

@@ -120,13 +120,13 @@ def prepare(
         destination = destination.first("add", bias.along(axis, shape))
     result_scaling = recipe.result_scaling and recipe.result_scaling.among(tensors, shape)
     if result_scaling and outcome.buffer_size is not None:
-        raise TypeError("post cannot quantise this result; quantise it afterwards, or reorder the values of a Quantized")
+        raise TypeError(
+            "post cannot quantise this result; quantise it afterwards, or reorder the values of a Quantized"
+        )
 
     last_slot = FIRST_INPUT_SLOT + len(forms)
     target = dataclasses.replace(settings.target, real_bits=real.bits, lane_bits=real.bits)
-    planner = Planner(
-        target, settings.threads, range(last_slot - constants, last_slot), precision=settings.precision
-    )
+    planner = Planner(target, settings.threads, range(last_slot - constants, last_slot), precision=settings.precision)
     if destination.tensor.size and (result_scaling or any(recipe.scalings)):
         plan_quantized(planner, recipe.operator, outcome, destination, result_scaling, arguments)
     elif destination.tensor.size:
