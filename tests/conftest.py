@@ -62,7 +62,7 @@ def family_target(request):
 
 @pytest.fixture(params=TYPED_TARGETS)
 def typed_target(request):
-    """For narrow types: each instruction set, without and with its optional dot products."""
+    """For narrow types: each instruction set, without and with its extensions."""
     with strictly_on(request.param):
         yield request.param
 

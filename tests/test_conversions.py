@@ -30,6 +30,7 @@ from support.dtypes import (
     widened,
 )
 from support.strategies import forms, one_of
+from support.targets import FAMILY_TARGETS, pairings
 
 import lanewise as lw
 
@@ -84,8 +85,13 @@ def check_pair(source, dtype):
     assert_same_values(lw.reorder(hard_values(source, dtype), dtype), expected_values(source, dtype))
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
-def test_to_and_from_the_types_that_kernels_compute_in(any_target, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "target"),
+    pairings(DTYPES, [*FAMILY_TARGETS, "rvv128+zvfh"], ["rvv256", "rvv1024", "rv64"]),
+    indirect=["target"],
+    ids=name_of,
+)
+def test_to_and_from_the_types_that_kernels_compute_in(target, dtype):
     for real in (f32, f64):
         check_pair(real, dtype)
         check_pair(dtype, real)

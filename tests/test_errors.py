@@ -1,6 +1,7 @@
 """A wrong argument raises the right error, names itself, and leaves `out` as it was."""
 
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -259,6 +260,7 @@ def test_a_layer_refuses_a_wrong_call(wrong, named, error):
         (lw.set_num_threads, 10**6, ValueError),
         (lw.set_num_threads, 2.0, TypeError),
         (lw.target, "z80", ValueError),
+        (lw.target, "avx2+dotprod", ValueError),
         (lw.target, None, TypeError),
         (lw.precision, "fast", ValueError),
         (lw.precision, 32, TypeError),
@@ -267,6 +269,6 @@ def test_a_layer_refuses_a_wrong_call(wrong, named, error):
 )
 def test_a_wrong_setting(setting, value, error):
     threads = lw.get_num_threads()
-    with pytest.raises(error, match=f"{setting.__name__.split('_')[-1]}.*{value}"):
+    with pytest.raises(error, match=f"{setting.__name__.split('_')[-1]}.*{re.escape(str(value))}"):
         setting(value)
     assert lw.get_num_threads() == threads

@@ -155,14 +155,24 @@ def test_a_pool_whose_example_is_a_view_with_gaps(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("name", "lesser_cpus"),
-    [("rvv256", ["rvv128", "rv64"]), ("rvv128", ["rv64"]), ("avx512", ["avx2", "sse4"]), ("avx2", ["sse4"])],
+    [
+        ("rvv256", ["rvv128", "rv64"]),
+        ("rvv128", ["rv64"]),
+        ("avx512", ["avx2", "sse4"]),
+        ("avx2", ["sse4"]),
+        ("avx2+avxvnni", ["avx2"]),
+        ("neon+dotprod", ["neon"]),
+        ("rvv128+zvfh", ["rvv128"]),
+    ],
 )
 def test_a_lesser_cpu_is_refused(tmp_path, name, lesser_cpus):
     runner = block_runner(tmp_path, name)
     assert {runner.status(cpu, emulate=True) for cpu in lesser_cpus} == {Status.UNSUPPORTED_CPU}
 
 
-@pytest.mark.parametrize(("name", "cpu"), [("rvv128", "rvv1024"), ("sse4", "sse4"), ("avx2", "avx2")])
+@pytest.mark.parametrize(
+    ("name", "cpu"), [("rvv128", "rvv1024"), ("sse4", "sse4"), ("avx2", "avx2"), ("neon+dotprod", "neon+dotprod")]
+)
 def test_the_oldest_cpu_and_longer_vectors_are_accepted(tmp_path, name, cpu):
     assert_within_bound(block_runner(tmp_path, name).output(cpu, threads=3, emulate=True), block_result())
 

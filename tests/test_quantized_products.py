@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arrays import LAYOUTS, SIDES, assert_gaps_untouched, bits, channels_last, dense, guarded, normal
-from support.calls import Arrays, assert_equal, assert_within_bound
+from support.calls import Arrays, assert_equal, assert_within_bound, call
 from support.cases import CASES, PRODUCTS, conv, linear
 from support.dtypes import bf16, converted, e4m3, e5m2, f4, f16, f32, f64, limits, name_of, s4, s8, s32, u4, u8, widened
 from support.quantization import Scheme, quantized_values, real_values, schemes
-from support.strategies import forms, one_of, products
+from support.strategies import forms, one_of, products, variations
 from support.targets import TYPED_TARGETS, strictly_on
 
 import lanewise as lw
@@ -96,13 +96,16 @@ def test_any_product_with_any_schemes(family_target, case, data):
 
 @fewer_examples
 @given(st.data())
-def test_any_few_rows_times_grouped_weights(typed_target, data):
-    rows, depth = data.draw(one_of(1, 1, 2, 3, 5, 13)), data.draw(one_of(128, 64, 96, 100, 7, 1312))
-    case = linear(rows, depth, data.draw(one_of(64, 1, 5, 37, 130)), as_layer=data.draw(one_of(True, True, False)))
-    case = case._replace(inputs=(data.draw(forms((rows, depth))), *case.inputs[1:]))
+def test_any_floats_times_grouped_weights(family_target, data):
+    rows, depth = data.draw(one_of(1, 1, 2, 3, 5, 13, 40)), data.draw(one_of(128, 64, 96, 100, 7, 1312))
+    x, columns = data.draw(forms((rows, depth))), data.draw(one_of(64, 1, 5, 37, 130))
+    function, shape = data.draw(one_of(*[("linear", (columns, depth))] * 3, ("matmul", (depth, columns))))
+    case = data.draw(variations(call(function, x, data.draw(forms(shape)))))
     dtype, size = data.draw(one_of(s4, u4, s8, u8, e4m3, e5m2, f4)), data.draw(one_of(32, 128, 16, 24, 5, None))
-    weight = Scheme(dtype, 1 if size else 0, size, data.draw(st.booleans()))
-    check(case, data.draw(one_of(f32, f32, bf16, f16)), weight)
+    weight = (in_groups(case, dtype, size) if size else per_column(case, dtype))._replace(
+        has_zero_point=data.draw(st.booleans())
+    )
+    check(case, data.draw(one_of(f32, f32, bf16, f16, f64)), weight)
 
 
 @pytest.mark.parametrize("dtype", [s8, s4, u4, e4m3], ids=name_of)
@@ -162,6 +165,14 @@ def test_the_bits_do_not_depend_on_the_threads(case, x, weight, set_threads):
         set_threads(threads)
         results.append(bits(case.run(arrays)).tobytes())
     assert len(set(results)) == 1
+
+
+@pytest.mark.parametrize("dtype", [s4, u4], ids=name_of)
+def test_the_high_bits_of_4_bit_weights_mean_nothing(dtype):
+    x, weight = normal(1, 96), Scheme(dtype, 1, 32).random(dense(37, 96))
+    expected = lw.Linear(weight)(x)
+    bits(weight.values)[...] |= 0xA0
+    assert_equal(lw.Linear(weight)(x), expected)
 
 
 def test_a_nan_activation_reaches_only_its_row():

@@ -21,11 +21,10 @@ from support.strategies import (
     pools,
     products,
 )
-from support.targets import TYPED_TARGETS, machine_named, strictly_on
+from support.targets import TYPED_TARGETS, strictly_on
 
 import lanewise as lw
 from lanewise import reference
-from lanewise.api import settings as api_settings
 
 BYTE_PAIRS = list(itertools.product((u8, s8), repeat=2))
 FLOAT_PAIRS = [(bf16, bf16), (f16, f16), (f64, f64), (f32, bf16), (f32, f16), (bf16, f16), (f16, f64), (f64, f32)]
@@ -231,9 +230,11 @@ def test_precision_bf16_uses_the_dot_product_where_there_is_one():
         ("avx2+avxvnni", (u8, s8), "vpdpbusd"),
         ("neon+dotprod", (u8, s8), "sdot"),
         ("avx2", (u8, s8), "vpmaddwd"),
+        ("rvv128", (u8, s8), "vwmacc"),
+        ("rvv128+zvfh", (f16, f16), "vfwcvt.f.f"),
     ],
     ids=name_of,
 )
-def test_narrow_products_use_the_dot_product_instruction(target_name, dtypes, instruction):
-    with api_settings._within(target=machine_named(target_name)):
+def test_narrow_products_use_the_instruction_made_for_them(target_name, dtypes, instruction):
+    with lw.target(target_name):
         assert instruction in lw.Linear(np.ones((64, 64), dtypes[1])).assembly(np.ones((9, 64), dtypes[0]))

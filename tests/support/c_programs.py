@@ -3,7 +3,8 @@
 import subprocess
 
 from lanewise.runtime import toolchain
-from lanewise.targets import TARGETS, is_emulated
+from lanewise.targets import is_emulated
+from support.targets import machine_named
 
 _TIMEOUT_SECONDS = 300  # the first link for an architecture builds its C library
 
@@ -16,7 +17,8 @@ def _output_of(command, folder):
 
 def compile_c(folder, target, *arguments):
     """Any warning is an error."""
-    options = ["-target", f"{TARGETS[target].family.architecture}-linux-musl", "-O2", "-Wall", "-Wextra", "-Werror"]
+    triple = f"{machine_named(target).family.architecture}-linux-musl"
+    options = ["-target", triple, "-O2", "-Wall", "-Wextra", "-Werror"]
     _output_of([*toolchain.zig_command(), "cc", *options, "-I.", *arguments], folder)
 
 
@@ -28,5 +30,6 @@ def build_program(folder, target, source, *objects):
 
 def run_program(program, cpu, *arguments, emulate=False):
     """Gives what it prints, on the CPU that a target's name stands for."""
-    emulator = toolchain.qemu_command(TARGETS[cpu]) if emulate or is_emulated(TARGETS[cpu]) else []
+    machine = machine_named(cpu)
+    emulator = toolchain.qemu_command(machine) if emulate or is_emulated(machine) else []
     return _output_of([*emulator, program, *arguments], program.parent)

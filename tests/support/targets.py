@@ -1,26 +1,24 @@
 """The targets that tests run on, natively or under qemu."""
 
 import ctypes
-import dataclasses
 import itertools
 import os
 import sys
 from contextlib import contextmanager
 from unittest import mock
 
-import llvmlite.binding as llvm
 import pytest
 
-from lanewise.api import settings
+import lanewise as lw
 from lanewise.runtime import emulator
 from lanewise.runtime.memory import ArrayForm
-from lanewise.targets import TARGETS, is_emulated, native_targets
+from lanewise.targets import is_emulated, named_target, native_targets
 
 USUAL_TARGETS = list(dict.fromkeys([*(target.name for target in native_targets()), "rvv128", "rvv256", "neon"]))
 EVERY_TARGET = list(dict.fromkeys([*USUAL_TARGETS, "rvv512", "rvv1024", "rv64"]))
 FAMILY_TARGETS = [name for name in USUAL_TARGETS if name != "rvv256"]
-# A named target uses no optional feature, so these reach the dot-product instructions.
-EXTENDED_TARGETS = ["avx512+avx512vnni+avx512bf16", "avx2+avxvnni", "neon+dotprod"]
+# A plain name uses no extension, so these reach the dot products and the conversion instructions.
+EXTENDED_TARGETS = ["avx512+avx512vnni+avx512bf16", "avx2+avxvnni", "neon+dotprod", "rvv128+zba+zbb+zvfh"]
 TYPED_TARGETS = [*FAMILY_TARGETS, *EXTENDED_TARGETS]
 
 
@@ -30,22 +28,7 @@ def pairings(cases, always, in_turn):
 
 
 def machine_named(name):
-    """A target's name may be followed by optional features, each after a plus sign."""
-    base, *extras = name.split("+")
-    machine = TARGETS[base]
-    qemu_cpu = "max" if "dotprod" in extras else machine.qemu_cpu
-    return dataclasses.replace(machine, features=(*machine.features, *extras), qemu_cpu=qemu_cpu)
-
-
-def _runnable(name):
-    machine = machine_named(name)
-    if is_emulated(machine):
-        lacks_feature = "+" in name and machine.qemu_cpu != "max"
-    else:
-        lacks_feature = not all(llvm.get_host_cpu_features().get(feature) for feature in name.split("+")[1:])
-    if lacks_feature:
-        pytest.skip(f"neither this CPU nor qemu can run {name}")
-    return machine
+    return named_target(name, "target")
 
 
 def _copy_with_gaps(destination, source):
@@ -58,7 +41,10 @@ def _copy_with_gaps(destination, source):
 @contextmanager
 def strictly_on(name):
     """As `lw.target`, but `guarded` arrays catch as much under qemu as they do natively."""
-    with settings._within(target=_runnable(name)), mock.patch.object(emulator, "copy_elements", _copy_with_gaps):
+    machine = machine_named(name)
+    if is_emulated(machine) and machine.qemu_cpu is None:
+        pytest.skip(f"neither this CPU nor qemu can run {name}")
+    with lw.target(name), mock.patch.object(emulator, "copy_elements", _copy_with_gaps):
         yield
 
 
