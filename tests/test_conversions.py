@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.arrays import SIDES, assert_gaps_untouched, bits, dense, guarded
+from support.arrays import SIDES, assert_gaps_untouched, bits, dense, guarded, zeros
 from support.calls import assert_equal
 from support.dtypes import (
     DTYPES,
@@ -165,3 +165,11 @@ def test_post_comes_before_the_conversion_and_after_the_widening(target):
     assert_equal(lw.reorder(x, s8, post=lambda y: (y + 256) / 2 - 200), converted((widened(x) + 256) / 2 - 200, s8))
     large = np.arange(2**30, 2**30 + 37, dtype=s32)
     assert_equal(lw.reorder(large, post=lambda y: y - 1), large - 1)
+
+
+@pytest.mark.parametrize("dtype", [f32, bf16, u8], ids=name_of)
+def test_a_copy_that_streams_past_the_caches(dtype):
+    x = np.resize(np.arange(251, dtype=f32), 2**24 + 3)
+    for side in SIDES:  # at the end, neither the first element nor the last is aligned to a vector
+        out = lw.reorder(x, dtype, out=zeros(dense(len(x), dtype=dtype), side))
+        assert np.array_equal(bits(out), np.resize(bits(x[:251].astype(dtype)), len(x)))

@@ -116,10 +116,10 @@ def test_float_activations_with_grouped_weights(name, dtype):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("groups", [1, 19])
-def test_padding_is_real_zero(typed_target, layout, groups):
-    x = lw.Quantized(guarded(layout(1, 19, 5, 21, dtype=u8), 77), 0.3, 77)
-    weight, bias = Scheme(s8, 0).random(dense(19, 19 // groups, 3, 3)), normal(19)
+@pytest.mark.parametrize(("channels", "groups"), [(19, 1), (3, 1), (19, 19)])
+def test_padding_is_real_zero(typed_target, layout, channels, groups):
+    x = lw.Quantized(guarded(layout(1, channels, 5, 21, dtype=u8), 77), 0.3, 77)
+    weight, bias = Scheme(s8, 0).random(dense(19, channels // groups, 3, 3)), normal(19)
     assert (lw.Conv(weight, bias, padding=2, groups=groups)(x) == bias[:, None, None]).all()
 
 
