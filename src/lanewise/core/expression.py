@@ -13,8 +13,10 @@ from lanewise.core.program import IDENTITY, Instruction, Program
 
 MAX_INSTRUCTIONS = 1024
 MAX_OPERANDS = 48
-_MAX_EXPONENT = 64
-_SUPPORTED = "arithmetic, comparisons, abs, and lanewise's relu, clip, where, maximum and minimum"
+_MAX_DECIMALS = 38
+PER_CHANNEL = "per_channel"
+"""Marks an operand that lies along axis 1 of the result if it is a vector."""
+_SUPPORTED = "arithmetic, comparisons, and lanewise's elementwise functions, such as relu, gelu, exp, clip and where"
 
 _serials = itertools.count()
 
@@ -55,15 +57,18 @@ class Expression:
         return apply("logical_not", self)
 
     def __pow__(self, exponent: Any) -> Any:
-        if not isinstance(exponent, numbers.Real) or exponent not in range(-_MAX_EXPONENT, _MAX_EXPONENT + 1):
-            raise TypeError(f"post raises to the power {exponent!r}; it must be a whole number up to {_MAX_EXPONENT}")
-        whole = int(float(exponent))
-        if whole < 0:
-            return (1 / self) ** -whole
-        if whole < 2:
-            return self if whole else 1.0
-        root = self ** (whole // 2)
-        return root * root * self if whole % 2 else root * root
+        if isinstance(exponent, np.ndarray):
+            raise TypeError("post raises to the power of an array; use lanewise.pow")
+        return power(self, exponent)
+
+    def __rpow__(self, base: Any) -> Any:
+        return power(base, self)
+
+    def __round__(self, decimals: int | None = None) -> Any:
+        return rounded(self, decimals or 0)
+
+    def round(self, decimals: int = 0) -> Any:
+        return rounded(self, decimals)
 
     def clip(self, min: Any = None, max: Any = None) -> Any:
         return clip(self, min, max)
@@ -103,6 +108,40 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     return x if max is None else apply("minimum", x, max)
 
 
+def _square(x: Any) -> Expression:
+    return apply("multiply", x, x)
+
+
+_CHEAP_POWERS: dict[float, Callable[[Expression], Any]] = {
+    -2: lambda x: _square(1 / x),
+    -1: lambda x: 1 / x,
+    -0.5: lambda x: 1 / apply("sqrt", x),
+    0: lambda _: _lift(1.0),
+    0.5: lambda x: apply("sqrt", x),
+    1: lambda x: x,
+    2: _square,
+    3: lambda x: x * x * x,
+    4: lambda x: _square(x * x),
+}
+"""Longer chains of products would be past 4 ulp."""
+
+
+def power(base: Any, exponent: Any) -> Any:
+    cheap = _CHEAP_POWERS.get(float(exponent)) if isinstance(exponent, numbers.Real) else None
+    return cheap(_lift(base)) if cheap else apply("power", base, exponent)
+
+
+def rounded(x: Any, decimals: int = 0) -> Expression:
+    if not isinstance(decimals, numbers.Integral):
+        raise TypeError(f"decimals must be an integer, not {decimals!r}")
+    if abs(decimals) > _MAX_DECIMALS:
+        raise ValueError(f"decimals is {decimals}; it must be from -{_MAX_DECIMALS} to {_MAX_DECIMALS}")
+    scale = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return apply("round", _lift(x) / scale) * scale
+    return apply("round", _lift(x) * scale) / scale if decimals else apply("round", x)
+
+
 def _same_name(operation: str) -> Callable[..., Expression]:
     return lambda *inputs: apply(operation, *inputs)
 
@@ -114,7 +153,16 @@ _NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"{kind}_{op}": _same_name(f"logical_{op}") for kind in ("logical", "bitwise") for op in ("and", "or", "xor")},
     "greater": lambda a, b: apply("less", b, a),
     "greater_equal": lambda a, b: apply("less_equal", b, a),
-    "square": lambda x: x * x,
+    **{name: _same_name(name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "sqrt")},
+    **{name: _same_name(name) for name in ("floor", "ceil", "trunc", "sign")},
+    **dict.fromkeys(("rint", "round", "around"), rounded),
+    **dict.fromkeys(("power", "float_power"), power),
+    "expit": _same_name("sigmoid"),
+    "fabs": _same_name("absolute"),
+    "invert": _same_name("logical_not"),
+    "positive": lambda x: x,
+    "reciprocal": lambda x: 1 / x,
+    "square": _square,
     "clip": clip,
 }
 
@@ -165,3 +213,20 @@ def trace(function: Callable[..., Any], parameters: int = 0) -> Trace:
     if parameters + len(captured) > MAX_OPERANDS:
         raise ValueError(f"post uses {parameters + len(captured)} arrays; at most {MAX_OPERANDS} can be fused")
     return Trace(tuple(program), tuple(captured.values()), tuple(scalars))
+
+
+def per_channel_operands(program: Program) -> set[int]:
+    marked = [program[arguments[0]] for operation, arguments in program if operation == PER_CHANNEL]
+    return {arguments[0] for operation, arguments in marked if operation == "operand"}
+
+
+def per_channel_shape(own: tuple[int, ...], result: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape with which such an operand broadcasts."""
+    if len(own) != 1:
+        return own
+    channels = result[1] if len(result) > 1 else 1
+    if own[0] not in (1, channels):
+        raise ValueError(
+            f"weight has {own[0]} values; give one, or one for each of the {channels} channels of {result}"
+        )
+    return () if own == (1,) else (channels, *[1] * (len(result) - 2))

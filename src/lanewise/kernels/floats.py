@@ -5,11 +5,13 @@ Everything here takes scalars or vectors of float32 or float64, and is right wit
 
 from __future__ import annotations
 
+import math
+import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.codegen.types import Type
-from lanewise.codegen.values import Value, multiply_add, select, unify
+from lanewise.codegen.values import Value, maximum, multiply_add, select, unify
 from lanewise.core.dtypes import FLOAT32, FLOAT64, DType
 
 Real = Value | float
@@ -17,6 +19,20 @@ Real = Value | float
 
 def format_of(x: Value) -> DType:
     return FLOAT64 if x.type.bits == 64 else FLOAT32
+
+
+def largest_finite(x: Value) -> float:
+    dtype = format_of(x)
+    return math.ldexp(2 - 2.0**-dtype.mantissa, dtype.bias)
+
+
+def bits_of_real(number: float) -> int:
+    """So that a spec can hold it as a run-time integer."""
+    return int.from_bytes(struct.pack("<d", number), "little", signed=True)
+
+
+def real_of_bits(bits: Value) -> Value:
+    return from_bits(bits).to(bits.k.real)
 
 
 def bits_of(x: Value) -> Value:
@@ -31,6 +47,12 @@ def choose(condition: Value, a: Real, b: Real) -> Value:
     """`select` for floats, of which at least one is traced."""
     chosen: Value = select(condition, a, b)
     return chosen
+
+
+def at_least(x: Value, bound: float) -> Value:
+    """NaN stays NaN."""
+    bounded: Value = maximum(x, bound)
+    return bounded
 
 
 def copysign(magnitude: Real, sign: Value) -> Value:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from lanewise.codegen.types import F64, I32
-from lanewise.codegen.values import Value, clamp, maximum, minimum
+from lanewise.codegen.values import Value, clamp, maximum, minimum, unify
 from lanewise.core.dtypes import FLOAT64
 from lanewise.kernels.floats import (
     Pair,
@@ -189,6 +189,7 @@ def _long_log(x: Value) -> Pair:
 
 def pow(x: Value, y: Value) -> Value:
     """Within 2 ulp."""
+    x, y = unify(x, y)
     if format_of(x) == FLOAT64:
         logarithm = _long_log(abs(x))
         product = long_product(y, logarithm.high)

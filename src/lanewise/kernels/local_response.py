@@ -1,0 +1,56 @@
+"""Local response normalisation: each element over a power of the sum of squares of the channels around it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise.codegen.kernel import Kernel, offset_of
+from lanewise.codegen.memory import Bounds, Pointer
+from lanewise.codegen.types import I64
+from lanewise.codegen.values import Index, Value, maximum, minimum
+from lanewise.kernels.epilogue import Site
+from lanewise.kernels.floats import fused, real_of_bits
+from lanewise.kernels.map import Mapping, task_ranges
+from lanewise.kernels.vector_math import pow, sqrt
+
+
+class LocalResponse(NamedTuple):
+    mapping: Mapping
+    channel_axis: int
+    """If it is the last, on which the lanes lie, the source is contiguous along it."""
+    before: int
+    after: int
+    factor_bits: int
+    offset_bits: int
+    power_bits: int | None
+    """None is the usual 3/4, which two square roots give."""
+
+
+def _neighbour(k: Kernel, spec: LocalResponse, here: Pointer, channel: Index, tap: Index, count: Index | None) -> Value:
+    strides, channels = spec.mapping.source.strides, spec.mapping.shape[spec.channel_axis]
+    there = here + tap * strides[spec.channel_axis]
+    if spec.channel_axis < len(strides) - 1:
+        return there.load(count, stride=strides[-1])
+    return there.load_phases(1, 1, Bounds.between(k, -channel - tap, channels - channel - tap, k.lanes))[0]
+
+
+def normalize_locally(k: Kernel, spec: LocalResponse) -> None:
+    mapping, channels = spec.mapping, spec.mapping.shape[spec.channel_axis]
+    *outer, (start, stop) = task_ranges(k, mapping)
+    source, origin = k.array(mapping.source), Site.origin(k, mapping.epilogue)
+    factor, offset = (real_of_bits(k.coerce(bits, I64)) for bits in (spec.factor_bits, spec.offset_bits))
+    for position in k.grid(outer):
+        for first, count in k.chunks(start, stop, k.lanes):
+            corner = (*position, first)
+            here, channel = source + offset_of(corner, mapping.source.strides), corner[spec.channel_axis]
+            last = channel + k.lanes - 1 if spec.channel_axis == len(outer) else channel
+            total = k.var(k.constant(0, here.loaded.vector(k.lanes)))
+            for tap in k.range(maximum(-spec.before, -last), minimum(spec.after + 1, channels - channel)):
+                neighbour = _neighbour(k, spec, here, channel, tap, count)
+                total.value = fused(neighbour, neighbour, total.value)
+            base = fused(total.value, factor, offset)
+            if spec.power_bits is None:
+                divisor = sqrt(base) * sqrt(sqrt(base))
+            else:
+                divisor = pow(base, real_of_bits(k.coerce(spec.power_bits, I64)))
+            origin.at(*corner).write(here.load(count, stride=mapping.source.strides[-1]) / divisor, -1, count)

@@ -1,0 +1,188 @@
+"""What reductions, softmax and the norms compute from a group of elements.
+
+A statistic is a coroutine. It yields a `Pass` over the group, is sent that pass's totals, and returns its state.
+So a kernel can run several in step, whichever way its lanes lie.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple
+
+from lanewise.codegen.values import Value, maximum, minimum
+from lanewise.kernels.floats import choose, fused, largest_finite
+from lanewise.kernels.vector_math import exp_of_negative, log, pow, sqrt
+
+
+class Reducer(NamedTuple):
+    identity: float
+    combine: Callable[[Value, Value], Value]
+
+
+def _quick_maximum(a: Value, b: Value) -> Value:
+    """It may lose a NaN."""
+    return choose(a > b, a, b) if a.k.target.nan_in_maximum == "depends on order" else a.k.intrinsic("maxnum", a, b)
+
+
+_SUM, _PRODUCT = Reducer(0, operator.add), Reducer(1, operator.mul)
+_MAX, _MIN = Reducer(-math.inf, maximum), Reducer(math.inf, minimum)
+
+
+class Times(NamedTuple):
+    """A term of a sum, whose product can be fused with it."""
+
+    a: Value
+    b: Value
+
+
+class Pass(NamedTuple):
+    reducer: Reducer
+    terms: Sequence[Callable[..., Value | Times]]
+    """Each is a function of an element, or of the state of a part of the group, and has a total of its own."""
+    keeps: bool = False
+    """The map that follows wants the first term in place of the element."""
+
+
+class Group(NamedTuple):
+    size: Value
+    parameter: Value
+    """A norm's epsilon, or a power."""
+
+
+Steps = Generator[Pass, Sequence[Value], Sequence[Value]]
+
+
+class Statistic(NamedTuple):
+    measure: Callable[[Group], Steps]
+    merge: Callable[[Group], Steps]
+    """From the states of a group's parts."""
+    finish: Callable[..., Sequence[Value]]
+    """From the group and its state to the results."""
+    cycles: float = 1
+    """For each vector, roughly."""
+    passes: int = 1
+    states: int = 1
+    results: int = 1
+    operation: str = ""
+    """The elementwise operation that maps an element and the results."""
+    operation_on_kept: str = ""
+
+
+def _same(x: Value) -> Value:
+    return x
+
+
+def _square(x: Value) -> Times:
+    return Times(x, x)
+
+
+def _one_pass(
+    reducer: Reducer,
+    term: Callable[[Group, Value], Value | Times] = lambda _, x: x,
+    finish: Callable[[Group, Value], Value] = lambda _, total: total,
+    **details: Any,
+) -> Statistic:
+    def measure(group: Group) -> Steps:
+        return (yield Pass(reducer, [lambda x: term(group, x)]))
+
+    def merge(_: Group) -> Steps:
+        return (yield Pass(reducer, [_same]))
+
+    return Statistic(measure, merge, lambda group, total: [finish(group, total)], **details)
+
+
+def _top(group: Group) -> Reducer:
+    """It is never -inf, so a part that is all -inf sums to zero. A NaN reaches the sum without its help."""
+    return Reducer(-largest_finite(group.size), _quick_maximum)
+
+
+def _exponentials(group: Group, keeps: bool = False) -> Steps:
+    (top,) = yield Pass(_top(group), [_same])
+    (total,) = yield Pass(_SUM, [lambda x: exp_of_negative(x - top)], keeps)
+    return top, total
+
+
+def _merge_exponentials(group: Group) -> Steps:
+    (top,) = yield Pass(_top(group), [lambda own, _: own])
+    (total,) = yield Pass(_SUM, [lambda own, part: Times(exp_of_negative(own - top), part)])
+    return top, total
+
+
+def _moments(group: Group) -> Steps:
+    """The first pass only finds a pivot near the mean. The second measures how far off it is."""
+    share = 1 / group.size
+    (pivot,) = yield Pass(_SUM, [lambda x: Times(x, share)])
+    first, second = yield Pass(_SUM, [lambda x: x - pivot, lambda x: _square(x - pivot)])
+    return pivot, first, second, group.size
+
+
+def _merge_moments(group: Group) -> Steps:
+    share = 1 / group.size
+    weighted, size = yield Pass(_SUM, [lambda own, _, __, n: Times(own, n * share), lambda _, __, ___, n: n])
+    pivot = weighted / (size * share)
+    first, second = yield Pass(
+        _SUM,
+        [
+            lambda own, first, _, n: fused(own - pivot, n, first),
+            lambda own, first, second, n: fused(fused(own - pivot, n, first) + first, own - pivot, second),
+        ],
+    )
+    return pivot, first, second, size
+
+
+def _variance(first: Value, second: Value, size: Value) -> Any:
+    # Where the squares overflow, the variance is infinite and not NaN.
+    return maximum(second - minimum(first / size * first, largest_finite(first)), 0) * (1 / size)
+
+
+def _finish_variance(_: Group, __: Value, first: Value, second: Value, size: Value) -> Sequence[Value]:
+    return [_variance(first, second, size)]
+
+
+def _standardize(group: Group, pivot: Value, first: Value, second: Value, size: Value) -> Sequence[Value]:
+    """The shift makes up for the rounding of the mean."""
+    offset, scale = first / size, 1 / sqrt(_variance(first, second, size) + group.parameter)
+    mean = pivot + offset
+    return mean, scale, (mean - pivot - offset) * scale
+
+
+def _one_over_root(group: Group, total: Value) -> Value:
+    return 1 / sqrt(fused(total, 1 / group.size, group.parameter))
+
+
+_EXPONENTIALS = Statistic(
+    _exponentials, _merge_exponentials, lambda _, top, total: (top, log(total)), 8, 2, 2, 2, "log_softmax"
+)
+_MOMENTS = Statistic(_moments, _merge_moments, _standardize, 3, 2, 4, 3, "standardize")
+
+STATISTICS = {
+    "sum": _one_pass(_SUM),
+    "mean": _one_pass(_SUM, finish=lambda group, total: total / group.size),
+    "prod": _one_pass(_PRODUCT),
+    "max": _one_pass(_MAX),
+    "min": _one_pass(_MIN),
+    "var": _MOMENTS._replace(finish=_finish_variance, results=1, operation=""),
+    "norm 0": _one_pass(_SUM, lambda _, x: (x != 0).to(x.type.element)),
+    "norm 1": _one_pass(_SUM, lambda _, x: abs(x)),
+    "norm 2": _one_pass(_SUM, lambda _, x: _square(x), lambda _, total: sqrt(total)),
+    "norm inf": _one_pass(_MAX, lambda _, x: abs(x)),
+    "norm -inf": _one_pass(_MIN, lambda _, x: abs(x)),
+    "norm": _one_pass(
+        _SUM,
+        lambda group, x: pow(abs(x), group.parameter),
+        lambda group, total: pow(total, 1 / group.parameter),
+        cycles=60,
+    ),
+    "log_softmax": _EXPONENTIALS,
+    "softmax": _EXPONENTIALS._replace(
+        measure=lambda group: _exponentials(group, keeps=True),
+        finish=lambda _, top, total: (top, 1 / total),
+        operation="softmax",
+        operation_on_kept="softmax_of_exponential",
+    ),
+    "standardize": _MOMENTS,
+    "one over deviation": _one_pass(_SUM, finish=_one_over_root),
+    "root mean square": _one_pass(_SUM, lambda _, x: _square(x), _one_over_root, operation="multiply"),
+}

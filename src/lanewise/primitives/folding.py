@@ -1,0 +1,238 @@
+"""Plans a statistic over any axes, and the map that may follow it.
+
+A group that is long, or one of few, is cut into parts whose states a later step merges. The cuts depend only on the
+problem and the target, so the bits do not depend on the threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+from lanewise.codegen.conversions import is_cheap_to_read
+from lanewise.codegen.kernel import Runtime
+from lanewise.core.layout import dense_strides, order_of
+from lanewise.core.tensor import Tensor, merge_axes
+from lanewise.kernels.floats import bits_of_real
+from lanewise.kernels.operations import cost_of
+from lanewise.kernels.reduce import LONGEST_CHAIN, Reduction, chains_on, reduce_then_map
+from lanewise.kernels.statistics import STATISTICS
+from lanewise.primitives.planner import Destination, Planner, box_blocks, count_blocks, view_of
+from lanewise.primitives.reorder import plan_copy
+
+_TASK_ELEMENTS = 8192
+_PART_ELEMENTS = 8192
+"""Of a part with lanes along it."""
+_PART_ROWS = 64
+"""Of a part with lanes across it."""
+_CACHED_BYTES = 1 << 20
+"""A tile up to this size is mapped by the task that measured it."""
+_ENOUGH_TILES = 16
+_SHORT_ROW = 512
+_SHORT_RUN = 32
+_COSTLY_POST = 48
+
+
+class Measure(NamedTuple):
+    statistic: str
+    parameter: float = 0.0
+
+
+class _Folding(NamedTuple):
+    """Tensors in the kernel's form: kept axes, and then reduced ones. Each kind is sorted as it lies in memory."""
+
+    sources: tuple[Tensor, ...]
+    kept: int
+    lanes_along: bool
+    whole_size: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.sources[0].shape
+
+    @property
+    def group_size(self) -> int:
+        return math.prod(self.shape[self.kept :])
+
+    @property
+    def lane_axis(self) -> int:
+        return len(self.shape) - 1 if self.lanes_along else self.kept - 1
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """In memory, for what is made on the way."""
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: axis == self.lane_axis))
+
+    @property
+    def has_short_runs(self) -> bool:
+        """A group is many short pieces, which lie side by side with those of the next group."""
+        x, is_stacked = self.sources[0], self.group_size >= _SHORT_RUN * self.shape[-1] > 0
+        is_abreast = x.strides[self.kept - 1] == x.strides[-1] * x.shape[-1]
+        return self.lanes_along and is_stacked and is_abreast and self.shape[-1] < _SHORT_RUN
+
+
+def _normal_form(x: Tensor, axes: Collection[int], destination: Destination) -> tuple[_Folding, Destination]:
+    order = [axis for axis in order_of(x.shape, x.strides) if x.shape[axis] != 1]
+    kept, reduced = [axis for axis in order if axis not in axes], [axis for axis in order if axis in axes]
+    tensors = [tensor.transpose(*kept, *reduced) for tensor in (x, *destination.tensors)]
+    tensors = [tensor if reduced else tensor.insert(len(kept)) for tensor in tensors]
+    tensors = [tensor if kept else tensor.insert(0) for tensor in tensors]
+    tensors = merge_axes(tensors, max(len(kept), 1), len(tensors[0].shape))
+    reduced_rank = len(tensors[0].shape) - max(len(kept), 1)
+    x, *others = merge_axes(tensors, 0, len(kept))
+    folding = _Folding((x,), len(x.shape) - reduced_rank, lanes_along=not order or order[-1] in axes)
+    return folding, destination.with_tensors(others)
+
+
+def _tile_width(planner: Planner, folding: _Folding) -> int:
+    """Groups in a tile of whole vectors."""
+    return 1 if folding.lanes_along else chains_on(planner.target) * planner.target.lanes
+
+
+def _vectors(planner: Planner, folding: _Folding, sizes: Sequence[int]) -> int:
+    """That one member of a tile takes from a box of the reduced axes."""
+    return math.prod(sizes[:-1]) * (math.ceil(sizes[-1] / planner.target.lanes) if folding.lanes_along else sizes[-1])
+
+
+def _add(
+    planner: Planner,
+    measure: Measure,
+    folding: _Folding,
+    part: Sequence[int],
+    writes: Literal["states", "results", "map"],
+    destinations: Sequence[Destination],
+) -> None:
+    x, kept, lanes, statistic = folding.sources[0], folding.kept, planner.target.lanes, STATISTICS[measure.statistic]
+    part_size, width, vectors = math.prod(part), _tile_width(planner, folding), _vectors(planner, folding, part)
+    post_cost = cost_of(destinations[0].program) if writes == "map" else 0
+    is_abreast = not folding.lanes_along or (part_size <= _SHORT_ROW and x.shape[kept - 1] >= chains_on(planner.target))
+    members = chains_on(planner.target) if is_abreast and post_cost < _COSTLY_POST and statistic.cycles < _COSTLY_POST else 1
+    block = [*box_blocks(x.shape[:kept], _TASK_ELEMENTS / part_size, max(width, members)), *part]
+    blocks = [math.ceil(size / step) or 1 for size, step in zip(x.shape, block, strict=True)]
+    is_plain = folding.lanes_along and x.strides[-1] == 1 and is_cheap_to_read(x.dtype, planner.target)
+    copies = folding.whole_size is None and statistic.passes + (writes == "map") > 1 and not is_plain
+    repeats = zip(x.shape[kept:], destinations[0].tensor.strides[kept:], strict=True)
+    spec = Reduction(
+        statistic=measure.statistic,
+        parameter_bits=Runtime(bits_of_real(measure.parameter)),
+        shape=tuple(map(Runtime, x.shape)),
+        block=tuple(map(Runtime, block)),
+        blocks=tuple(Runtime(count) if axis < kept or writes == "states" else 1 for axis, count in enumerate(blocks)),
+        kept=kept,
+        lanes_along=folding.lanes_along,
+        members=members,
+        is_long=vectors > LONGEST_CHAIN,
+        sources=tuple(view_of(source, folding.lane_axis) for source in folding.sources),
+        whole_size=None if folding.whole_size is None else Runtime(folding.whole_size),
+        copies=copies,
+        writes=writes,
+        written=tuple(Runtime(size) if writes == "results" and stride and size > 1 else 1 for size, stride in repeats),
+        epilogues=tuple(destination.epilogue(folding.lane_axis) for destination in destinations),
+    )
+    rows = math.prod(x.shape[: kept - 1]) * math.ceil(x.shape[kept - 1] / (1 if folding.lanes_along else lanes))
+    uses_scratch = copies or (writes == "map" and statistic.operation_on_kept)
+    planner.add(
+        reduce_then_map,
+        spec,
+        tasks=math.prod(blocks),
+        cycles=rows * math.prod(blocks[kept:]) * (vectors * (statistic.cycles + 1 + post_cost / 2) + 10),
+        description=f"{measure.statistic}{' of parts' * (writes == 'states')}, "
+        f"with lanes {'along' if folding.lanes_along else 'across'} the groups",
+        scratch=[vectors * members * lanes * planner.real.itemsize if uses_scratch else 0],
+    )
+
+
+def _reserve(planner: Planner, shape: Sequence[int], order: tuple[int, ...]) -> Tensor:
+    return planner.reserve_workspace(math.prod(shape), planner.real).restride(shape, dense_strides(shape, order))
+
+
+def _measure_parts(planner: Planner, measure: Measure, folding: _Folding) -> _Folding:
+    """Gives the parts' states."""
+    sizes = folding.shape[folding.kept :]
+    if folding.lanes_along:
+        part = box_blocks(sizes, _PART_ELEMENTS, chains_on(planner.target) * planner.target.lanes)
+    else:
+        part = box_blocks(sizes, _PART_ROWS)
+    shape = (*folding.shape[: folding.kept], *(math.ceil(size / step) for size, step in zip(sizes, part, strict=True)))
+    states = tuple(_reserve(planner, shape, folding.order) for _ in range(STATISTICS[measure.statistic].states))
+    _add(planner, measure, folding, part, "states", [Destination(state) for state in states])
+    return folding._replace(sources=states, whole_size=folding.whole_size or folding.group_size)
+
+
+def _measure_stacks(planner: Planner, measure: Measure, folding: _Folding) -> _Folding:
+    """For short runs. Lanes lie across them, as if the last axis were kept."""
+    x, kept, last = folding.sources[0], folding.kept, len(folding.shape) - 1
+    flat = x.transpose(*range(kept), last, *range(kept, last)).merge(kept - 1, kept + 1)
+    states = _measure_parts(planner, measure, _Folding((flat,), kept, lanes_along=False)).sources
+    split = [state.split(kept - 1, x.shape[kept - 1], x.shape[last]) for state in states]
+    back = (*range(kept), *range(kept + 1, last + 1), kept)
+    return folding._replace(sources=tuple(state.transpose(*back) for state in split), whole_size=folding.group_size)
+
+
+def _should_cut(planner: Planner, folding: _Folding) -> bool:
+    tiles = count_blocks(folding.shape[: folding.kept], [1] * (folding.kept - 1) + [_tile_width(planner, folding)])
+    is_first = folding.whole_size is None
+    if folding.lanes_along:
+        too_long = _vectors(planner, folding, folding.shape[folding.kept :]) > 4 * LONGEST_CHAIN**2
+        too_long |= (
+            math.prod(folding.shape[folding.kept : -1]) > 4 * LONGEST_CHAIN and folding.group_size > _PART_ELEMENTS * 2
+        )
+        return too_long or (tiles < _ENOUGH_TILES and folding.group_size >= 4 * _PART_ELEMENTS)
+    return folding.group_size >= _PART_ROWS * (4 if is_first else 16)
+
+
+def _plan_results(planner: Planner, measure: Measure, folding: _Folding, destinations: Sequence[Destination]) -> None:
+    if folding.has_short_runs:
+        folding = _measure_stacks(planner, measure, folding)
+    while _should_cut(planner, folding):
+        folding = _measure_parts(planner, measure, folding)
+    _add(planner, measure, folding, [max(size, 1) for size in folding.shape[folding.kept :]], "results", destinations)
+
+
+def plan_reduction(
+    planner: Planner, measure: Measure, x: Tensor, axes: Collection[int], destination: Destination
+) -> None:
+    """The destination has size 1 along the axes."""
+    folding, destination = _normal_form(x, axes, destination.view(lambda tensor: tensor.broadcast(x.shape)))
+    _plan_results(planner, measure, folding, [destination])
+
+
+def with_affine(destination: Destination, weight: Tensor | None, bias: Tensor | None) -> Destination:
+    if weight and bias:
+        return destination.first("multiply_add", weight, bias)
+    if weight:
+        return destination.first("multiply", weight)
+    return destination.first("add", bias) if bias else destination
+
+
+def plan_normalization(
+    planner: Planner,
+    measure: Measure,
+    x: Tensor,
+    axes: Collection[int],
+    destination: Destination,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> None:
+    """Maps each element with the statistic of its group, and then with a weight and a bias that have x's shape."""
+    own = len(destination.operands)
+    folding, whole = _normal_form(x, axes, with_affine(destination, weight, bias))
+    tile_bytes = folding.group_size * _tile_width(planner, folding) * planner.real.itemsize
+    if not folding.has_short_runs and tile_bytes <= _CACHED_BYTES // (1 if folding.lanes_along else 4):
+        return _add(planner, measure, folding, folding.shape[folding.kept :], "map", [whole])
+
+    # Results that are repeated along a short run let the map take whole vectors across runs.
+    statistic, last, affine = STATISTICS[measure.statistic], len(folding.shape) - 1, whole.operands[own:]
+    varying = {*range(folding.kept), *[last] * folding.has_short_runs}
+    shape = [size if axis in varying else 1 for axis, size in enumerate(folding.shape)]
+    results = [_reserve(planner, shape, folding.order).broadcast(folding.shape) for _ in range(statistic.results)]
+    destinations = [Destination(result) for result in results]
+    if measure.statistic == "standardize" and not any(
+        stride and shape[axis] != t.shape[axis] for t in affine for axis, stride in enumerate(t.strides)
+    ):
+        weight, bias = weight and affine[0], bias and affine[-1]
+        destinations[1:] = with_affine(destinations[1], weight, None), with_affine(destinations[2], weight, bias)
+        whole = destination._replace(tensor=whole.tensor, operands=whole.operands[:own])
+    _plan_results(planner, measure, folding, destinations)
+    plan_copy(planner, folding.sources[0], whole.first(statistic.operation, *results))
