@@ -127,6 +127,13 @@ def test_other_operators_see_the_real_values():
     assert_equal(lw.reorder(np.ones(q.shape, f32), post=lambda y: y * q), lw.dequantize(q))
 
 
+@pytest.mark.parametrize("grouping", GROUPINGS, ids=str)
+def test_a_scale_may_keep_the_axes_that_it_does_not_vary_along(grouping):
+    q = lw.quantize(X, s8, **grouping)
+    kept = q.scale if q.group_size else np.atleast_2d(spread(q.scale, X.shape, q.axis))
+    assert_same(lw.Quantized(q.values, kept, **grouping), q)
+
+
 def test_values_are_shared_and_scales_are_copied():
     values, scale, zero_point = np.ones((2, 3), s8), f32([1, 2]), s8([0, -1])
     q = lw.Quantized(values, scale, zero_point, axis=0)
@@ -172,6 +179,7 @@ def test_out_may_be_a_quantized_with_the_same_scales():
         ({"scale": "1"}, "scale", TypeError),
         ({"scale": np.ones(37), "axis": 0}, r"scale.*\(37,\).*\(6,\)", ValueError),
         ({"scale": np.ones((6, 4)), "group_size": 8}, r"scale.*\(6, 4\).*\(6, 5\)", ValueError),
+        ({"scale": np.ones((37, 1)), "axis": 1}, "scale", ValueError),
         ({"scale": np.ones(6), "axis": 2}, "axis", ValueError),
         ({"scale": np.ones(6), "axis": 0.0}, "axis", TypeError),
         ({"group_size": 0}, "group_size", ValueError),
@@ -201,6 +209,7 @@ def test_wrong_arguments(wrong, named, error):
         (lambda: lw.dequantize(np.ones(3, s8)), "Quantized", TypeError),
         (lambda: lw.reorder(X, post=lambda y: lw.quantize(y, s8, scale=1) + 1), "last step", TypeError),
         (lambda: lw.reorder(X, post=lambda y: lw.relu(lw.quantize(y, s8, scale=1))), "last step", TypeError),
+        (lambda: lw.reorder(X, layout="Ab4a", post=lambda y: lw.quantize(y, s8, scale=1)), "quantise", TypeError),
         (lambda: lw.reorder(X, u8, post=lambda y: lw.quantize(y, s8, scale=1)), "dtype", TypeError),
     ],
 )

@@ -213,3 +213,18 @@ def test_a_result_with_computed_scales(as_layer, grouping):
     )
     for part in ("values", "scale", "zero_point"):
         assert_equal(getattr(q, part), getattr(expected, part))
+
+
+@pytest.mark.parametrize("as_layer", [False, True])
+def test_a_computed_scale_sees_the_result_before_it_is_rounded(as_layer):
+    case = linear(5, 7, 19, as_layer=as_layer).typed(s8)
+    arrays = case.arrays()
+    q = case.run(arrays, lambda y: lw.quantize(y / 1000, s8))
+    assert abs(real_values(q) - case.expected(arrays) / 1000).max() < 0.501 * q.scale < 0.001
+
+
+def test_values_reshaped_in_place_no_longer_fit_their_scales():
+    weight = Scheme(s8, 1, 4).random(dense(4, 4))
+    weight.values.shape = (16, 1)
+    with pytest.raises(ValueError, match="scale"):
+        lw.linear(normal(1, 1), weight)
