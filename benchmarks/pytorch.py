@@ -8,12 +8,20 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.contest import Contestant, Peer, UnsupportedError
 from lanewise.cli.workloads import Workload
 from lanewise.core.layout import is_channels_last
 from lanewise.core.window import Axis
 
+_REDUCTIONS = {
+    "sum": torch.sum,
+    "mean": torch.mean,
+    "min": torch.amin,
+    "max": torch.amax,
+    "var": functools.partial(torch.var, correction=0),
+}
 _LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -43,10 +51,10 @@ class PyTorch(Peer):
         return _convolutions(function, workload, stride, padding, extra, groups, dilation)
 
     def ip(self, workload: Workload) -> list[Contestant]:
-        return [_contestant("functional", functional.linear, *_tensors(workload))]
+        return _functional(functional.linear, workload)
 
     def matmul(self, workload: Workload) -> list[Contestant]:
-        return [_contestant("functional", torch.matmul, *_tensors(workload))]
+        return _functional(torch.matmul, workload)
 
     def pool(self, workload: Workload) -> list[Contestant]:
         axes, kind = workload.problem.axes, workload.problem.kind
@@ -64,8 +72,49 @@ class PyTorch(Peer):
     def resampling(self, workload: Workload) -> list[Contestant]:
         options = workload.recipe.options
         mode = _LINEAR_MODES[len(workload.problem.sizes)] if options["mode"] == "linear" else options["mode"]
-        function = functools.partial(functional.interpolate, **options | {"mode": mode})
-        return [_contestant("functional", function, *_tensors(workload))]
+        return _functional(functional.interpolate, workload, **options | {"mode": mode})
+
+    def reduction(self, workload: Workload) -> list[Contestant]:
+        problem = workload.problem
+        function = _REDUCTIONS.get(problem.operation)
+        if problem.operation == "norm":
+            function = functools.partial(torch.linalg.vector_norm, ord=problem.p)
+        if function is None or not problem.axes:
+            raise UnsupportedError(f"PyTorch has no {problem.operation} over these axes")
+        return _functional(function, workload, dim=problem.axes, keepdim=True)
+
+    def softmax(self, workload: Workload) -> list[Contestant]:
+        problem = workload.problem
+        return _functional(torch.log_softmax if problem.is_log else torch.softmax, workload, dim=problem.axis)
+
+    def eltwise(self, workload: Workload) -> list[Contestant]:
+        name = workload.recipe.function.__name__
+        return _functional(getattr(torch, name, None) or getattr(functional, name), workload, **workload.recipe.options)
+
+    def lnorm(self, workload: Workload) -> list[Contestant]:
+        (x, *affine), problem = _tensors(workload), workload.problem
+        function = functional.rms_norm if problem.is_rms else functional.layer_norm
+        return [_contestant("functional", function, x, affine[0].shape, *affine, workload.recipe.options["eps"])]
+
+    def gnorm(self, workload: Workload) -> list[Contestant]:
+        (x, *affine), eps = _tensors(workload), workload.recipe.options["eps"]
+        return [_contestant("functional", functional.group_norm, x, workload.problem.groups, *affine, eps)]
+
+    def bnorm(self, workload: Workload) -> list[Contestant]:
+        (x, *parameters), eps = _tensors(workload), workload.recipe.options["eps"]
+        absent = [None, None] if (training := workload.problem.training) else []
+        return [_contestant("functional", functional.batch_norm, x, *absent, *parameters, training, 0.0, eps)]
+
+    def attention(self, workload: Workload) -> list[Contestant]:
+        """PyTorch prefers its fused kernel. A first call that allows no other shows that it can use it."""
+        problem, (q, k, v, *masks) = workload.problem, _tensors(workload)
+        if (problem.is_causal and masks) or problem.size != problem.value_size:
+            raise UnsupportedError("PyTorch's fused kernel takes one mask, and values of the keys' size")
+        options = {"is_causal": problem.is_causal, "enable_gqa": problem.heads != problem.key_heads}
+        function = functools.partial(functional.scaled_dot_product_attention, **options)
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            function(q, k, v, *masks)
+        return [_contestant("fused", function, q, k, v, *masks)]
 
     def conversion(self, x: np.ndarray, y: np.ndarray) -> Contestant:
         if y.dtype != np.int8:
@@ -88,6 +137,12 @@ class PyTorch(Peer):
             module = torch.nn.MaxPool2d(*_window(problem.axes))
         module.load_state_dict(dict(zip(("weight", "bias"), constants, strict=False)))
         return _contestant("module", module, x)
+
+
+def _functional(function: Callable[..., torch.Tensor], workload: Workload, **options: object) -> list[Contestant]:
+    return [
+        _contestant("functional", functools.partial(function, **options) if options else function, *_tensors(workload))
+    ]
 
 
 def _convolutions(function: Callable[..., torch.Tensor], workload: Workload, *options: object) -> list[Contestant]:

@@ -36,7 +36,7 @@ def _draw_plausible(driver: str, drawer: Drawer, random: Random) -> Table:
             return table
 
 
-def _table(text: str, **options: str) -> Table:
+def _table(text: str, **options: Any) -> Table:
     return {"problems": [f"{text}_nrandom"], **options}
 
 
@@ -155,6 +155,22 @@ def _resampling(random: Random) -> Table:
     return _table(f"mb{batch}ic{channels}_ih{height}oh{int(height * factor)}_iw{width}ow{int(width * factor)}", alg=alg)
 
 
+def _rows(random: Random, **options: Any) -> Table:
+    return _table(f"{_log_uniform(random, 16, 2048)}x{_channels(random, 64, 4096)}", **options)
+
+
+def _reduction(random: Random) -> Table:
+    shape, axes = _feature_map(random), random.choice(((1,), (2, 3), (3,), (0, 2, 3)))
+    kept = (1 if axis in axes else size for axis, size in enumerate(shape))
+    text = ":".join("x".join(map(str, sizes)) for sizes in (shape, kept))
+    return _table(text, alg=random.choice(("sum", "mean", "max", "norm")))
+
+
+def _attention(random: Random) -> Table:
+    heads, size = random.choice((2, 4, 8, 12, 16)), random.choice((32, 48, 64, 64, 96, 128))
+    return _table(f"mb1h{heads}_q{_log_uniform(random, 128, 4096)}_d{size}", mask=random.choice((None, "causal")))
+
+
 def _pool(random: Random) -> Table:
     batch, channels, *image = _feature_map(random)
     window = _window(*image, *random.choice(((2, 2), (2, 2), (3, 2), (3, 2), (3, 1))))
@@ -180,6 +196,11 @@ _DRAWERS: dict[str, list[tuple[Drawer, int]]] = {
     ],
     "deconv": [(_deconv, 5)],
     "resampling": [(_resampling, 6)],
+    "softmax": [(_rows, 3)],
+    "lnorm": [(_rows, 3)],
+    "eltwise": [(partial(_rows, alg="gelu"), 2)],
+    "reduction": [(_reduction, 8)],
+    "attention": [(_attention, 5)],
     "ip": [(_linear, 8)],
     "matmul": [(_matmul, 4)],
     "pool": [(_pool, 8)],

@@ -68,6 +68,8 @@ _DENSE = Suite(
 
 _BLOCKED = Suite("reorders to and from blocked layouts against oneDNN", ("reorder",), selects=_is_blocked)
 
+_NORMS = Suite("softmax, norms and GELU against oneDNN", ("softmax", "lnorm", "gnorm", "bnorm", "eltwise"))
+
 SUITES = {
     "dense": _DENSE,
     "nchw-1x1": Suite(
@@ -122,6 +124,21 @@ SUITES = {
     "rnn-small": _networks("LSTM and GRU, batch 1 to 4 and 128 to 320 wide", "small"),
     "rnn-large": _networks("larger LSTM and GRU", "large"),
     "rnn-reset-first": _networks("GRUs that reset the state before its product", "reset first"),
+    "norms": _NORMS,
+    "norms-pytorch": replace(_NORMS, summary="the same, as one-call functions, against PyTorch", peer="pytorch"),
+    "reduction": Suite("reduce against the faster of oneDNN and PyTorch", ("reduction",), peer="faster"),
+    "attention": Suite(
+        "attention over 128 to 4,096 tokens against PyTorch's fused kernel",
+        ("attention",),
+        selects=lambda problem: problem.queries > 1,
+        peer="pytorch",
+    ),
+    "decoding": Suite(
+        "attention for one query against PyTorch's fused kernel",
+        ("attention",),
+        selects=lambda problem: problem.queries == 1,
+        peer="pytorch",
+    ),
     "deconv": Suite("ConvTranspose against the faster of oneDNN and PyTorch", ("deconv",), peer="faster"),
     "resampling": Suite("interpolate against the faster of oneDNN and PyTorch", ("resampling",), peer="faster"),
 }

@@ -13,11 +13,29 @@ from support.targets import hide_qemu, hide_zig
 import lanewise as lw
 from lanewise.api import machine
 from lanewise.cli import benching, main, resnet50
+from lanewise.cli.drivers import DRIVERS
 from lanewise.cli.problem_strings import Options, parse
 from lanewise.cli.workloads import operations
 from lanewise.core.problems import Types
 
 CONV = "mb1ic3oc5ih6kh3ph1"
+FURTHER_DRIVERS = [
+    "deconv g2mb1ic4oc6ih3oh6kh3sh2ph1 --layout nhwc",
+    "resampling mb1ic3iw10ow11 --alg linear --scale-factor 1.15 --layout nchw",
+    "concat 2x3x4:2x3x5 --axis 2 --layout nchw",
+    "shuffle 2x6x3 --groups 3 --layout nhwc",
+    "eltwise 3x20 --alg gelu_tanh --dtype bf16",
+    "binary 3x20:1x20 --alg le",
+    "reduction 3x4x20:3x1x20 --alg norm --p 3",
+    "softmax 3x20 --alg logsoftmax --axis 0",
+    "lnorm 2x3x20 --alg rms --axis 1",
+    "gnorm g2mb1ic4iw9 --layout nchw",
+    "bnorm mb2ic4ih3 --alg inference --layout nhwc",
+    "lrn mb1ic7iw5ls3 --layout nchw",
+    "attention mb1h4kh2q5k7d8v4 --mask causal+bool",
+    "rnn l2t3mb2sic4slc5dhc6dic4 --alg lstm --direction concat --with-peephole true",
+    "rnn t3mb2sic4 --alg lbr_augru --with-int8 true",
+]
 
 
 @pytest.fixture
@@ -116,6 +134,36 @@ def test_each_peak_can_be_measured(monkeypatch, dtype):
     assert ratio in {"f64": [0.5], "bf16": [1, 2], "u8": [1, 2, 4]}[dtype]
 
 
+@pytest.mark.parametrize("arguments", FURTHER_DRIVERS, ids=lambda arguments: arguments.split()[0])
+def test_each_driver_passes_and_replays_its_own_result(run_json, steady_machine, arguments):
+    driver, *rest = arguments.split()
+    assert run_json("check", driver, *rest)["passed"]
+    (result,) = run_json("bench", driver, *rest)["results"]
+    given = dict(zip(rest[1::2], rest[2::2], strict=True))
+    assert {flag: result[flag[2:]] for flag in given} == given
+    assert run_json("bench", driver, result["problem"], *rest[1:])["results"][0]["problem"] == result["problem"]
+
+
+def test_the_tests_name_every_driver():
+    assert {line.split()[0] for line in FURTHER_DRIVERS} | {"conv", "ip", "matmul", "pool", "reorder"} == set(DRIVERS)
+
+
+def test_a_wrong_final_state_is_a_miss(run_json, monkeypatch):
+    lstm = lw.lstm
+
+    def forgetful(*arguments, **options):
+        y, (h, c) = lstm(*arguments, **options)
+        return y, (h, 0 * c)
+
+    monkeypatch.setattr(lw, "lstm", forgetful)
+    errors = run_json("check", "rnn", "t2mb1sic4", status=1)["results"][0]["errors"]
+    assert errors["layer"] < 1e-5 < errors["function"]
+
+
+def test_an_alg_may_have_the_name_that_benchdnn_gives_it(run_json):
+    assert run_json("check", "rnn", "t2mb1sic4", "--alg", "VANILLA_LSTM")["results"][0]["alg"] == "lstm"
+
+
 def test_check_covers_each_kind_of_pool(run_json):
     results = run_json("check", "pool", "mb9ic3iw7kw3pw1", "--mb", 1)["results"]
     assert [(result["alg"], result["bound"]) for result in results] == [
@@ -173,14 +221,21 @@ lw.matmul(x, x[0, 0, 0])
 lw.reorder(x, np.float16, layout="nhwc")
 lw.reorder(np.arange(3))
 lw.linear(x, lw.quantize(x[0, 0], np.int8, scale=np.ones((7, 2)), axis=1, group_size=4, zero_point=0))
+lw.conv_transpose(x, np.ones((4, 2, 3, 3), np.float32), stride=2, output_padding=1)
+lw.interpolate(x, scale_factor=1.5)
+lw.softmax(x[0, 0, 0])
+lw.group_norm(x, 2)
+lw.reduce(x, "max", 1)
+lw.attention(x, x, x, is_causal=True)
+lw.gru(x[0], {"weight_ih_l0": np.ones((6, 7), np.float32), "weight_hh_l0": np.ones((6, 2), np.float32)})
 with lw.precision("strict"):
     lw.linear(lw.Quantized(x.astype(np.uint8), 2), lw.Quantized(np.ones((3, 7), np.int8), 2))
 """
     environment = {**os.environ, "LANEWISE_VERBOSE": "1"}
     log = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     commands = [shlex.split(line, comments=True) for line in log.stderr.splitlines()]
-    assert len(commands) == 9
-    assert [" ".join(command[4:]) for command in commands[-2:]] == [
+    assert len(commands) == 16
+    assert [" ".join(command[4:]) for command in (commands[7], commands[-1])] == [
         "--dtype f32:s8:f32 --group-size 4",
         "--dtype u8:s8:f32 --precision strict",
     ]
@@ -302,6 +357,15 @@ def test_the_demo_network_is_resnet_50():
         (("bench", "conv", CONV, "--dtype", "f24"), "bf16"),
         (("bench", "conv", CONV, "--dtype", "u8:s8"), "source:weights:destination"),
         (("bench", "ip", "ic8oc8", "--group-size", 4), "needs quantised weights"),
+        (("check", "softmax", "2x3", "--axis", 2), "from -2 to 1"),
+        (("check", "softmax", "2x3", "--alg", "max"), "softmax has softmax, logsoftmax"),
+        (("check", "conv", CONV, "--alg", "max"), "--alg does not apply"),
+        (("check", "reduction", "2x3:2x2"), "or 1 in place"),
+        (("check", "concat", "2x3:3x3"), "only along axis 1"),
+        (("check", "rnn", "t2sic4dhc8"), "only with t1"),
+        (("check", "rnn", "sic4", "--dtype", "s8"), "f64, f32, bf16 or f16"),
+        (("check", "attention", "h4kh3q2d8"), "does not divide"),
+        (("check", "resampling", "ic1iw4ow9", "--scale-factor", 2), "do not take the sizes"),
         (("check", "pool", "ic3iw4kw2", "--dtype", "s4"), "x is int4"),
         (("bench", "conv", CONV, "--precision", "low"), "strict"),
     ],

@@ -144,3 +144,18 @@ def test_errors_in_a_file_name_the_place(tmp_path, content, message):
     path.write_bytes(content)
     with pytest.raises(ValueError, match=message):
         read_batch("ip", path)
+
+
+@pytest.mark.parametrize(
+    ("window", "out", "before", "after"),
+    [
+        ("iw5kw3sw2", 11, 0, 0),
+        ("iw5kw3sw2pw1", 9, 1, 1),
+        ("iw5ow10kw3sw2", 10, 0, 1),
+        ("iw5ow14kw3sw2dw1pw0", 14, 0, -1),
+    ],
+)
+def test_deconv_swaps_the_roles_of_input_and_output(window, out, before, after):
+    problem = parse("deconv", f"ic1oc1{window}").problem
+    assert [(axis.size, axis.out, axis.before, axis.after) for axis in problem.axes] == [(5, out, before, after)]
+    assert parse("deconv", str(problem)).problem == problem

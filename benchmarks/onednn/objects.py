@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import lanewise as lw
-from benchmarks.contest import UnsupportedError
+from benchmarks.contest import Contestant, UnsupportedError
 from benchmarks.onednn.library import call, create, load
 from lanewise.api.arrays import dtype_of
 from lanewise.cli.data import Stored, Tensor, memory_of
@@ -20,6 +20,7 @@ Handle = ctypes.c_void_p
 
 SOURCE, DESTINATION, WEIGHTS, BIAS, _SCRATCHPAD = 1, 17, 33, 41, 80
 _CPU = _IN_ORDER = _ANY_FORMAT = _USER_SCRATCHPAD = 1
+_FORWARD_INFERENCE = 96
 _FIRST_TAG = 2
 SCALES = 4096  # added to the role of the argument that they scale
 _TYPE_CODES = {"f16": 1, "bf16": 2, "f32": 3, "s32": 4, "s8": 5, "u8": 6, "f8_e5m2": 9, "f8_e4m3": 10}
@@ -136,3 +137,31 @@ class Primitive:
         name = ctypes.c_char_p()
         call("primitive_desc_query", descriptor, _QUERY_IMPLEMENTATION, 0, ctypes.byref(name))
         self.implementation = name.value.decode()
+
+
+def inference(kind: str, *arguments: object) -> Handle:
+    return create(f"{kind}_forward_primitive_desc_create", engine(), _FORWARD_INFERENCE, *arguments)
+
+
+def contestant(
+    descriptor: Handle, y: np.ndarray, *operands: np.ndarray, others: dict[int, np.ndarray] | None = None
+) -> Contestant:
+    """The operands are copied into the layouts that the primitive chose. `others` are used as they are, by role."""
+    memories = {role: Memory.over(values) for role, values in (others or {}).items()}
+    memories[DESTINATION] = allocate_argument(descriptor, DESTINATION)
+    for role, operand in zip((SOURCE, WEIGHTS, BIAS), operands, strict=False):
+        memories[role] = allocate_argument(descriptor, role)
+        Memory.over(operand).copy_to(memories[role])
+    return contestant_over(descriptor, memories, y)
+
+
+def contestant_over(descriptor: Handle, memories: dict[int, Memory], y: np.ndarray) -> Contestant:
+    """Its result is the destination, copied into `y`."""
+    primitive = Primitive(descriptor, memories)
+
+    def result() -> np.ndarray:
+        primitive.run()
+        memories[DESTINATION].copy_to(Memory.over(y))
+        return y
+
+    return Contestant(primitive.implementation, primitive.run, result)

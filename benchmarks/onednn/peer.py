@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.contest import Contestant, Peer, UnsupportedError
 from benchmarks.onednn import library
+from benchmarks.onednn.normalization import Normalizing
 from benchmarks.onednn.objects import (
-    BIAS,
     DESTINATION,
     SCALES,
     SOURCE,
@@ -15,11 +15,12 @@ from benchmarks.onednn.objects import (
     Handle,
     Memory,
     Primitive,
-    allocate_argument,
     any_layout,
     attributes,
+    contestant,
     dims,
     engine,
+    inference,
     layout_of,
     reorder_descriptor,
 )
@@ -29,14 +30,13 @@ from lanewise.cli.drivers.recurrent import Arguments
 from lanewise.cli.workloads import Workload
 from lanewise.core.window import Axis
 
-_FORWARD_INFERENCE = 96
 _CONVOLUTION_AUTO = 0x3
 _DECONVOLUTION_DIRECT = 0xA
 _NEAREST, _LINEAR = 0x2FFF0, 0x2FFF1
 _POOL_ALGORITHMS = {"max": 0x1FF, "avg_p": 0x2FF, "avg_np": 0x3FF}
 
 
-class OneDNN(Peer):
+class OneDNN(Peer, Normalizing):
     """With `free_layouts` it chooses every layout of a channels-last convolution. Reorders are not timed."""
 
     def __init__(self, threads: int, target: str | None, free_layouts: bool) -> None:
@@ -60,7 +60,7 @@ class OneDNN(Peer):
         layouts = activations(x), _any_layout(weight), layout_of(bias), activations(y)
         strides, _, *dilation_and_padding = _window(workload.problem.axes)
         arguments = algorithm, *layouts, strides, *dilation_and_padding, _product_attributes(workload, channel_mask)
-        return [_contestant(_inference(kind, *arguments), y, x, weight, bias, scales=_scales(workload))]
+        return [contestant(inference(kind, *arguments), y, x, weight, bias, others=_scale_arguments(workload))]
 
     def ip(self, workload: Workload) -> list[Contestant]:
         """Either of two primitives computes a linear layer, and each wins on some shapes."""
@@ -70,11 +70,11 @@ class OneDNN(Peer):
             attribute = _product_attributes(workload, channel_mask)
             return layout_of(x), _any_layout(weight), layout_of(bias), layout_of(y), attribute
 
-        inner_product = _inference("inner_product", *arguments(weight, bias, 0b1))
+        inner_product = inference("inner_product", *arguments(weight, bias, 0b1))
         matmul = library.create("matmul_primitive_desc_create", engine(), *arguments(weight.T, bias[None], 0b10))
         return [
-            _contestant(inner_product, y, x, weight, bias, scales=_scales(workload)),
-            _contestant(matmul, y, x, weight.T, bias[None], scales=_scales(workload)),
+            contestant(inner_product, y, x, weight, bias, others=_scale_arguments(workload)),
+            contestant(matmul, y, x, weight.T, bias[None], others=_scale_arguments(workload)),
         ]
 
     def pool(self, workload: Workload) -> list[Contestant]:
@@ -82,11 +82,11 @@ class OneDNN(Peer):
         if problem.kind not in _POOL_ALGORITHMS:
             raise UnsupportedError(f"oneDNN has no {problem.kind} pooling")
         arguments = _POOL_ALGORITHMS[problem.kind], layout_of(x), layout_of(y), *_window(problem.axes)
-        return [_contestant(_inference("pooling", *arguments, attributes()), y, x)]
+        return [contestant(inference("pooling", *arguments, attributes()), y, x)]
 
     def reorder(self, workload: Workload) -> list[Contestant]:
         (x,), y = workload.arrays, workload.new_output()
-        return [_contestant(reorder_descriptor(layout_of(x), layout_of(y)), y, x)]
+        return [contestant(reorder_descriptor(layout_of(x), layout_of(y)), y, x)]
 
     def resampling(self, workload: Workload) -> list[Contestant]:
         (x,), y, problem = workload.arrays, workload.new_output(), workload.problem
@@ -94,7 +94,7 @@ class OneDNN(Peer):
         if problem.align_corners or problem.scale_factors or (problem.sampling == "nearest" and not is_whole):
             raise UnsupportedError("oneDNN samples only at the centres of its outputs")
         algorithm = _LINEAR if problem.sampling == "linear" else _NEAREST
-        return [_contestant(_inference("resampling", algorithm, None, layout_of(x), layout_of(y), attributes()), y, x)]
+        return [contestant(inference("resampling", algorithm, None, layout_of(x), layout_of(y), attributes()), y, x)]
 
     def rnn(self, workload: Workload) -> list[Contestant]:
         problem = workload.problem
@@ -123,12 +123,12 @@ def _scales(workload: Workload) -> dict[int, np.ndarray]:
     return {role: np.atleast_1d(values) for role, values in by_role.items() if values is not None}
 
 
+def _scale_arguments(workload: Workload) -> dict[int, np.ndarray]:
+    return {SCALES + role: values for role, values in _scales(workload).items()}
+
+
 def _product_attributes(workload: Workload, channel_mask: int) -> Handle:
     return attributes(workload.relu, [(role, channel_mask * (role == WEIGHTS)) for role in _scales(workload)])
-
-
-def _inference(kind: str, *arguments: object) -> Handle:
-    return library.create(f"{kind}_forward_primitive_desc_create", engine(), _FORWARD_INFERENCE, *arguments)
 
 
 def _window(axes: Sequence[Axis]) -> list[object]:
@@ -140,21 +140,3 @@ def _window(axes: Sequence[Axis]) -> list[object]:
 def _after(axis: Axis) -> int:
     """Negative padding says nothing that a convolution's output size does not, but it extends a transposed one."""
     return axis.after if axis.is_transposed else max(axis.after, 0)
-
-
-def _contestant(
-    descriptor: Handle, y: np.ndarray, *operands: np.ndarray, scales: dict[int, np.ndarray] | None = None
-) -> Contestant:
-    memories = {SCALES + role: Memory.over(values) for role, values in (scales or {}).items()}
-    memories[DESTINATION] = allocate_argument(descriptor, DESTINATION)
-    for role, operand in zip((SOURCE, WEIGHTS, BIAS), operands, strict=False):
-        memories[role] = allocate_argument(descriptor, role)
-        Memory.over(operand).copy_to(memories[role])
-    primitive = Primitive(descriptor, memories)
-
-    def result() -> np.ndarray:
-        primitive.run()
-        memories[DESTINATION].copy_to(Memory.over(y))
-        return y
-
-    return Contestant(primitive.implementation, primitive.run, result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise.api.arrays import dtype_of
 from lanewise.api.preparation import Prepared
 from lanewise.api.settings import Settings
-from lanewise.core.dtypes import FLOAT32
+from lanewise.core.dtypes import FLOAT32, DType
 from lanewise.core.problems import (
     TYPE_NAMES,
     ReorderProblem,
@@ -17,15 +17,17 @@ from lanewise.core.problems import (
 from lanewise.runtime.plan import Step
 
 
+def _named(dtype: DType) -> DType:
+    """A type that can only be copied replays as any other of its size."""
+    return dtype if dtype in TYPE_NAMES else next((each for each in TYPE_NAMES if each.bits == dtype.bits), FLOAT32)
+
+
 def _types(prepared: Prepared) -> Types:
     x, weights = prepared.arguments[0], prepared.arguments[has_weights(prepared.outcome.problem)]
-    result = dtype_of(prepared.result.dtype)
-    if result not in TYPE_NAMES:  # a copy of bits, which any type of that size replays
-        result = next((dtype for dtype in TYPE_NAMES if dtype.bits == result.bits), FLOAT32)
-        return Types(result, result, result)
+    result = _named(dtype_of(prepared.result.dtype))
     if weights is not x and weights.scaling:
         return Types(x.dtype, weights.dtype, result, weights.scaling.group_size)
-    source, other = (FLOAT32 if tensor.scaling else tensor.dtype for tensor in (x, weights))
+    source, other = (FLOAT32 if tensor.scaling else _named(tensor.dtype) for tensor in (x, weights))
     return Types(source, other, result)
 
 

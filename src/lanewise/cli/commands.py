@@ -15,6 +15,7 @@ from lanewise.api.cache import cache_info, clear_cache
 from lanewise.api.settings import PRECISIONS
 from lanewise.cli import benching, checking, emulation, records, resnet50, tables
 from lanewise.cli.drivers import DRIVERS
+from lanewise.cli.drivers.attention import MASKS
 from lanewise.cli.drivers.recurrent import DIRECTIONS
 from lanewise.cli.problem_strings import Entry, Options, parse, read_batch
 from lanewise.cli.workloads import LAYOUTS, operations, require_memory
@@ -58,7 +59,9 @@ _problem_options = _together(
     click.option("--dtag", metavar="TAG", help="The layout that a reorder writes.  [default: axb]"),
     click.option("--axis", type=int, metavar="N", help="The axis that a driver works along."),
     click.option("--groups", type=click.IntRange(min=1), metavar="N", help="Of a shuffle.  [default: 1]"),
+    click.option("--p", type=float, metavar="P", help="Of a reduction's norm.  [default: 2]"),
     click.option("--scale-factor", metavar="FxF", help="What places a resampling's outputs, in place of its sizes."),
+    click.option("--mask", type=click.Choice(MASKS), help="What attention hides, or adds to its scores."),
     click.option("--direction", type=click.Choice(list(DIRECTIONS)), help="Of an rnn.  [default: left2right]"),
     click.option("--with-projection", type=bool, metavar="BOOL", help="An lstm projects its output."),
     click.option("--with-peephole", type=bool, metavar="BOOL", help="An lstm's gates see its cell state."),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class Tensor(NamedTuple):
     layout: Layout | None = None  # row-major if not given
     dtype: DType = FLOAT32
     spread: float = 1  # the standard deviation of its floats
+    change: Callable[[Array], Array] | None = None  # is then applied to them, or makes truths of them
 
     @property
     def nbytes(self) -> int:
@@ -59,11 +61,17 @@ class Tensor(NamedTuple):
         return array
 
     def _draw(self, generator: np.random.Generator) -> Array:
-        if self.dtype.kind == "float":
+        if self.dtype.kind in ("float", "opaque"):
             values = generator.standard_normal(self.shape, np.float32)
-            return values if self.spread == 1 else values * self.spread
+            values *= self.spread
+            return self.change(values) if self.change else values
         lowest, highest = np.clip(self.dtype.integer_range, -_LARGEST_INTEGER, _LARGEST_INTEGER)
         return generator.integers(lowest, highest, self.shape, np.int16, endpoint=True)
+
+
+def positive(values: Array) -> Array:
+    changed: Array = np.abs(values) + 0.25
+    return changed
 
 
 def memory_of(stored: Stored) -> Array:

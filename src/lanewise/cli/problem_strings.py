@@ -29,7 +29,7 @@ def parse(driver: str, text: str, options: Options = _NO_OPTIONS) -> Entry:
     if driver not in DRIVERS:
         raise ValueError(f"driver is {driver!r}; use one of {', '.join(DRIVERS)}")
     if algs := DRIVERS[driver].algs:
-        options = options._replace(alg=options.alg or algs[0])
+        options = options._replace(alg=DRIVERS[driver].aliases.get(options.alg, options.alg) or algs[0])
         if options.alg not in algs:
             raise ValueError(f"alg is {options.alg!r}; {driver} has {', '.join(algs)}")
     try:

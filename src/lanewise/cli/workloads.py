@@ -18,7 +18,7 @@ from lanewise.cli.data import Array, Stored, converted
 from lanewise.cli.drivers import DRIVERS
 from lanewise.cli.drivers.driver import Recipe
 from lanewise.cli.scales import Scales
-from lanewise.core.dtypes import BFLOAT16, FLOAT32, FLOAT64, INT32, DType
+from lanewise.core.dtypes import ARITHMETIC, BFLOAT16, FLOAT32, FLOAT64, INT32, DType
 from lanewise.core.problems import (
     ALL_FLOAT32,
     Problem,
@@ -59,7 +59,8 @@ class Workload:
         if self.scales and (scale := self.scales.destination):
             quantize = partial(lw.quantize, dtype=dtype, scale=scale, zero_point=0)
             return options | {"post": lambda y: quantize(lw.relu(y) if self.relu else y)}
-        if len({self.types.source, self.types.weights, self.types.destination}) > 1:
+        is_plain = len(set(self.types[:3])) == 1 and self.types.source in ARITHMETIC
+        if self.recipe.needs_dtype or not is_plain:
             options["dtype"] = dtype
         return options | {"post": lw.relu} if self.relu else options
 
@@ -112,12 +113,12 @@ def recipe_for(problem: Problem, layout: str = "nchw", types: Types = ALL_FLOAT3
         raise ValueError(f"layout is {layout!r}; use one of {', '.join(LAYOUTS)}")
     recipe = DRIVERS[problem.driver].recipe(problem, layout)
     source, weights, destination, _ = types
-    if recipe.gather and source != destination:
-        raise ValueError(f"the result of {problem.driver} has its source's type; give --dtype one name")
+    if recipe.gather and (source != destination or source not in ARITHMETIC):
+        raise ValueError(f"the result of {problem.driver} has its source's type; give --dtype as f64, f32, bf16 or f16")
     is_exact = source.kind != "float" and destination == INT32 and recipe.channel_axis is not None
     wide = INT32 if is_exact else FLOAT64 if destination == FLOAT64 else FLOAT32
     x, *others = (operand._replace(dtype=weights if index else source) for index, operand in enumerate(recipe.operands))
-    parameters = tuple(parameter._replace(dtype=wide) for parameter in recipe.parameters)
+    parameters = tuple(each._replace(dtype=wide) if each.dtype == FLOAT32 else each for each in recipe.parameters)
     if source.bits > 8 and destination.kind != "float" and not others:
         x = x._replace(spread=_SPREAD_BEFORE_INTEGERS)
     bound = 0 if is_exact else recipe.bound

@@ -60,7 +60,7 @@ def _window_text(axes: tuple[Axis, ...]) -> str:
     )
 
 
-def _shape_text(shape: tuple[int, ...]) -> str:
+def shape_text(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
@@ -115,7 +115,7 @@ class MatmulProblem:
         return math.prod(self.batch_shape) * math.prod(self.a_shape[-2:]) * self.b_shape[-1]
 
     def __str__(self) -> str:
-        return f"{_shape_text(self.a_shape)}:{_shape_text(self.b_shape)}"
+        return f"{shape_text(self.a_shape)}:{shape_text(self.b_shape)}"
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class ReorderProblem:
         return {"stag": self.source, "dtag": self.destination}
 
     def __str__(self) -> str:
-        return _shape_text(self.shape)
+        return shape_text(self.shape)
 
 
 class Problem(Protocol):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from lanewise.core.problems import _shape_text
+from lanewise.core.problems import shape_text
 
 REDUCTIONS = ("sum", "mean", "prod", "min", "max", "norm", "var")
 
@@ -36,7 +36,7 @@ class ReductionProblem:
         return {"alg": self.operation, **({"p": f"{self.p:g}"} if self.operation == "norm" else {})}
 
     def __str__(self) -> str:
-        return f"{_shape_text(self.shape or (1,))}:{_shape_text(self.kept_shape or (1,))}"
+        return f"{shape_text(self.shape or (1,))}:{shape_text(self.kept_shape or (1,))}"
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class SoftmaxProblem:
         return {"alg": "logsoftmax" if self.is_log else "softmax", "axis": str(self.axis)}
 
     def __str__(self) -> str:
-        return _shape_text(self.shape or (1,))
+        return shape_text(self.shape or (1,))
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class LayerNormProblem:
         return {"alg": "rms" if self.is_rms else "layer", "axis": str(self.axis)}
 
     def __str__(self) -> str:
-        return _shape_text(self.shape)
+        return shape_text(self.shape)
 
 
 @dataclass(frozen=True)

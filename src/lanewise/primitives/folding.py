@@ -107,7 +107,9 @@ def _add(
     part_size, width, vectors = math.prod(part), _tile_width(planner, folding), _vectors(planner, folding, part)
     post_cost = cost_of(destinations[0].program) if writes == "map" else 0
     is_abreast = not folding.lanes_along or (part_size <= _SHORT_ROW and x.shape[kept - 1] >= chains_on(planner.target))
-    members = chains_on(planner.target) if is_abreast and post_cost < _COSTLY_POST and statistic.cycles < _COSTLY_POST else 1
+    members = (
+        chains_on(planner.target) if is_abreast and post_cost < _COSTLY_POST and statistic.cycles < _COSTLY_POST else 1
+    )
     block = [*box_blocks(x.shape[:kept], _TASK_ELEMENTS / part_size, max(width, members)), *part]
     blocks = [math.ceil(size / step) or 1 for size, step in zip(x.shape, block, strict=True)]
     is_plain = folding.lanes_along and x.strides[-1] == 1 and is_cheap_to_read(x.dtype, planner.target)

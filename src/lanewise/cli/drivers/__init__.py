@@ -1,5 +1,13 @@
 """The drivers of `check` and `bench`, under benchdnn's names. Each is a reader of strings, and a recipe."""
 
-from lanewise.cli.drivers import moving, products, recurrent, resizing
+from lanewise.cli.drivers import attention, elementwise, moving, normalization, products, recurrent, resizing
 
-DRIVERS = products.DRIVERS | resizing.DRIVERS | moving.DRIVERS | recurrent.DRIVERS
+DRIVERS = {
+    **products.DRIVERS,
+    **resizing.DRIVERS,
+    **moving.DRIVERS,
+    **elementwise.DRIVERS,
+    **normalization.DRIVERS,
+    **attention.DRIVERS,
+    **recurrent.DRIVERS,
+}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ class Options(NamedTuple):
     axis: int | None = None  # the driver's usual one
     groups: int = 1
     scale_factor: str | None = None
+    p: float = 2.0
+    mask: str | None = None
     direction: str = "left2right"
     with_projection: bool = False
     with_peephole: bool = False
@@ -45,6 +47,7 @@ class Recipe:
     bound: float = ERROR_BOUND
     channel_axis: int | None = None  # of a product's weights: the axis that the result keeps
     taps: int | None = None  # the work, where there is more of it than elements, and no multiply-adds
+    needs_dtype: bool = False  # or else its result would not have the source's type
     rounds_often: bool = False  # values on the way to the result may be rounded to a narrow source's type
     gather: Callable[[Any], Array] | None = None  # for a call that takes no out=: makes one array of its results
 
@@ -65,6 +68,7 @@ class Driver(NamedTuple):
     ] = ()  # those of the command line that change its problems, beside --alg, --dtype and --layout
     algs: tuple[str, ...] = ()
     unchecked_algs: tuple[str, ...] = ()  # `check` takes these only when it is asked to
+    aliases: Mapping[str, str] = {}  # benchdnn's names for some of the algs
 
 
 def image(shape: Sequence[int], layout: str) -> Tensor:

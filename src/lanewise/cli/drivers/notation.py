@@ -94,6 +94,16 @@ def read_shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split("x")))
 
 
+def read_shape_pair(text: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """A shape, and one that broadcasts to it."""
+    if text.count(":") != 1:
+        raise ValueError("expected two shapes, such as 8x64x32:8x1x32")
+    whole, part = map(read_shape, text.split(":"))
+    if len(whole) != len(part) or any(size not in (1, full) for full, size in zip(whole, part, strict=True)):
+        raise ValueError("the second shape must have the first's sizes, or 1 in place of some")
+    return whole, part
+
+
 def chosen_axis(options: Options, shape: tuple[int, ...], default: int) -> int:
     axis = default if options.axis is None else options.axis
     if not -len(shape) <= axis < len(shape):

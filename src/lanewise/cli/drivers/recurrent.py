@@ -18,9 +18,8 @@ from lanewise.core.window import integer
 from lanewise.reference.recurrent import recurrent
 
 DIRECTIONS = {"left2right": (False,), "right2left": (True,), "concat": (False, True)}
-_BENCHDNN_CELLS: dict[str, Cell] = {"vanilla_lstm": "lstm", "vanilla_gru": "gru", "vanilla_rnn": "tanh"}
+_ALIASES = {"vanilla_lstm": "lstm", "vanilla_gru": "gru", "vanilla_rnn": "tanh"}
 _CELLS: dict[str, Cell] = {"lstm": "lstm", **{cell: cell for cell in GATES}, "augru": "gru", "lbr_augru": "lbr_gru"}
-_CELLS |= _BENCHDNN_CELLS
 _INT8_BOUND = 2**-4  # every step rounds its input and its state to 8 bits
 
 
@@ -61,7 +60,7 @@ class Arguments(NamedTuple):
         """From the recipe's arrays."""
         rest, network = iter(others), problem.network
         state = [next(rest) for _ in network.states]
-        attention = (next(rest) % 1).astype(state[0].dtype) if problem.has_attention else None
+        attention = next(rest) if problem.has_attention else None
         weights = dict(zip(network.parameter_names, rest, strict=True))
         if problem.is_quantized:
             weights |= {n: lw.quantize(w, np.int8, axis=0) for n, w in weights.items() if n.startswith(MATRICES)}
@@ -125,7 +124,7 @@ def _recipe(problem: RecurrentProblem, layout: str) -> Recipe:
     return Recipe(
         partial(_function, problem),
         partial(_reference, problem),
-        (*inputs, *[Tensor(sequences)] * problem.has_attention, *weights),
+        (*inputs, *[Tensor(sequences, change=lambda values: values % 1)] * problem.has_attention, *weights),
         Tensor((sum(map(math.prod, results)),)),
         layer=partial(_Call, problem),
         bound=_INT8_BOUND if problem.is_quantized else ERROR_BOUND,
@@ -135,4 +134,4 @@ def _recipe(problem: RecurrentProblem, layout: str) -> Recipe:
 
 
 _FLAGS = ("direction", "with_projection", "with_peephole", "with_int8")
-DRIVERS = {"rnn": Driver(_read, _recipe, _FLAGS, tuple(_CELLS), unchecked_algs=tuple(_CELLS)[1:])}
+DRIVERS = {"rnn": Driver(_read, _recipe, _FLAGS, tuple(_CELLS), unchecked_algs=tuple(_CELLS)[1:], aliases=_ALIASES)}
