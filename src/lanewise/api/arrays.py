@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from array import array as packed_array
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -16,6 +17,26 @@ from lanewise.core.dtypes import DType, dtype_named
 Array = NDArray[Any]
 
 
+class Symbolic:
+    """Stands for an array while a function is traced. It passes for one up to where native code would run."""
+
+    __slots__ = ()
+
+    def record(self, recipe: Any, arrays: Sequence[Array], layer: object = None, constants: Sequence[Array] = ()) -> Any:
+        """The symbolic result of a call. A layer's constants follow its arrays."""
+        raise NotImplementedError
+
+
+ARRAYS = (np.ndarray, Symbolic)
+
+
+def find_symbolic(arrays: Iterable[Any], out: Any = None) -> Symbolic | None:
+    found = next((each for each in arrays if isinstance(each, Symbolic)), None)
+    if found is not None and out is not None:
+        raise TypeError("out has no meaning while jit traces a function; use the value that the call returns")
+    return found
+
+
 def _is_real(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biuf" or dtype.type.__module__ == "ml_dtypes"
 
@@ -24,6 +45,8 @@ def as_array(name: str, value: Any) -> Array:
     """Real numbers, aligned and in the CPU's byte order. Python's own numbers become float64."""
     array = value
     if type(value) is not np.ndarray:
+        if isinstance(value, Symbolic):
+            return value  # type: ignore[return-value]
         shares_by_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         try:
             if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which NumPy takes by neither way
@@ -42,6 +65,8 @@ def as_array(name: str, value: Any) -> Array:
 
 def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     """A copy that keeps broadcast axes broadcast."""
+    if isinstance(array, Symbolic):
+        return array.astype(dtype)
     stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
     with np.errstate(over="ignore"):
         copy = stored.astype(dtype)
@@ -53,6 +78,7 @@ def dtype_of(dtype: np.dtype[Any]) -> DType:
     return dtype_named(dtype.name, dtype.itemsize)
 
 
+@functools.cache
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api import settings as settings_module
-from lanewise.api.arrays import Array, as_array, as_numbers, as_operand, asked_dtype
+from lanewise.api.arrays import Array, as_array, as_numbers, as_operand, asked_dtype, find_symbolic
 from lanewise.api.explanation import verbose_line
 from lanewise.api.preparation import Prepared, Recipe, ScalePlaces, make_callable, prepare
 from lanewise.api.quantized import Quantized, Quantizing, ResultQuantization, Scales
@@ -129,6 +129,8 @@ def _call(
         scalings=places[:-1],
         result_scaling=places[-1] if places else None,
     )
+    if (symbolic := find_symbolic(normalised, out)) is not None:
+        return symbolic.record(recipe, normalised)  # type: ignore[no-any-return]
     if len(_recent) >= _FUNCTION_PLANS:
         _recent.clear()
     result, _recent[hint] = run(functools.partial(_find_function, type(operator), recipe), normalised, out)

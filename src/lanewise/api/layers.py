@@ -16,6 +16,7 @@ from lanewise.api.arrays import (
     as_numbers,
     as_operand,
     asked_dtype,
+    find_symbolic,
     private_copy,
 )
 from lanewise.api.dispatch import Post, checked_post, decline, run, scale_places, trace_post
@@ -103,7 +104,7 @@ class Layer:
             operands = self._in_order(operands, named)
         ending = self._ending
         if ending is None and type(x) is not Quantized:
-            result, self._recent = run(partial(self._find, None), self.inputs(x, *operands), out)
+            result, self._recent = self._run(x, operands, out)
             return result
         if ending is None:
             return self._call_quantized(x, operands, out)
@@ -118,9 +119,15 @@ class Layer:
         if kind == recent_kind:
             result = recent(current_scope().settings, out, values, *operands, *scales.arrays)
         if result is None:
-            result, call = run(partial(self._find, self.scale_places(x)), self.inputs(x, *operands), out)
+            result, call = self._run(x, operands, out)
             self._recent_quantized = kind, call
         return result
+
+    def _run(self, x: Any, operands: tuple[Any, ...], out: Any) -> tuple[Array, NativeCall]:
+        inputs, x_scales = self.inputs(x, *operands), self.scale_places(x)
+        if (symbolic := find_symbolic([*inputs, *self._constants], out)) is not None:
+            return symbolic.record(self._recipe(len(inputs), x_scales), inputs, self, self._constants), decline
+        return run(partial(self._find, x_scales), inputs, out)
 
     def explain(self, x: Any, *operands: Any, **named: Any) -> str:
         """The algorithm, tile and threads that this call would use, and why."""
@@ -171,10 +178,15 @@ class Layer:
     def _plan(
         self, chosen: Settings, out: ArrayForm | None, forms: tuple[ArrayForm, ...], x_scales: ScalePlaces | None
     ) -> Prepared:
+        recipe = self._recipe(len(forms), x_scales)
+        return prepare(recipe, chosen, out, (*forms, *_forms(self._constants)), len(self._constants))
+
+    def _recipe(self, first: int, x_scales: ScalePlaces | None) -> Recipe:
+        """`first` is the place of the first constant."""
         operator, (program, captured, numbers), parameters, weights, constants, *_ = self._definition
-        first, first_captured = len(forms), len(forms) + weights
+        first_captured = first + weights
         weight_scales, result_scales = scale_places(self._scales, first + len(constants))
-        recipe = Recipe(
+        return Recipe(
             operator,
             program,
             arguments=(0, first) if weights else (0,),
@@ -185,7 +197,6 @@ class Layer:
             scalings=(x_scales, weight_scales) if weights else (x_scales,),
             result_scaling=result_scales,
         )
-        return prepare(recipe, chosen, out, (*forms, *_forms(self._constants)), len(self._constants))
 
     def _find(
         self, x_scales: ScalePlaces | None, chosen: Settings, out: ArrayForm | None, forms: tuple[ArrayForm, ...]

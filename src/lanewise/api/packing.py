@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 
 import numpy as np
 
@@ -23,24 +23,38 @@ def with_packings(
     prepared: Prepared, threads: int, inputs: int, constants: Sequence[Array], packed: MutableMapping[Hashable, Array]
 ) -> list[Array]:
     """The constants, and then the plan's packings of them. `packed` holds those that earlier plans made."""
-    first_constant = FIRST_INPUT_SLOT + inputs
-    packings = dict(enumerate(prepared.packings, first_constant + len(constants)))
+    first = FIRST_INPUT_SLOT + inputs
+    used = used_constants(prepared, threads, first, range(len(constants)), constants.__getitem__, packed)
+    first_packing = first + len(constants)
+    return [*constants, *(used.get(first_packing + index, _UNUSED) for index in range(len(prepared.packings)))]
+
+
+def used_constants(
+    prepared: Prepared,
+    threads: int,
+    first_slot: int,
+    keys: Sequence[Hashable],
+    load: Callable[[int], Array],
+    packed: MutableMapping[Hashable, Array],
+) -> dict[int, Array]:
+    """The constants and packings that the steps read, by slot. Each constant has a key, and is loaded if need be."""
+    packings = dict(enumerate(prepared.packings, first_slot + len(keys)))
 
     def key(slot: int) -> Hashable:
         if slot not in packings:
-            return slot - first_constant
+            return keys[slot - first_slot]
         return packings[slot], tuple(key(source.slot) for source in packings[slot].sources)
 
     def array(slot: int) -> Array:
         if slot not in packings:
-            return constants[slot - first_constant]
-        buffer = packed.get(key(slot))
+            return load(slot - first_slot)
+        buffer = packed.get(whole_key := key(slot))
         if buffer is None:
-            sources = {source.slot: array(source.slot) for source in packings[slot].sources}
-            buffer = packed[key(slot)] = _make(packings[slot], sources, threads)
+            sources = {slot: array(slot) for slot in {source.slot for source in packings[slot].sources}}
+            buffer = packed[whole_key] = _make(packings[slot], sources, threads)
         return buffer
 
-    return [*constants, *(array(slot) if slot in prepared.plan.slots else _UNUSED for slot in packings)]
+    return {slot: array(slot) for slot in prepared.plan.slots if slot >= first_slot}
 
 
 def _make(packing: Packing, sources: dict[int, Array], threads: int) -> Array:

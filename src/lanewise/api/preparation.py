@@ -53,6 +53,19 @@ class Recipe(NamedTuple):
     scalings: tuple[ScalePlaces | None, ...] = ()
     """Of the leading arguments."""
     result_scaling: ScalePlaces | None = None
+    real: DType | None = None
+    """The type to compute in, if it does not follow from the others."""
+
+
+class Job(NamedTuple):
+    """A call that has passed its checks."""
+
+    outcome: Outcome
+    real: DType
+    result: ArrayForm
+    destination: Destination
+    result_scaling: Scaling | None
+    arguments: tuple[Tensor, ...]
 
 
 class Prepared(NamedTuple):
@@ -89,10 +102,7 @@ def _computing_dtype(recipe: Recipe, outcome: Outcome, arguments: Sequence[Tenso
     return FLOAT64 if is_wide else FLOAT32
 
 
-def prepare(
-    recipe: Recipe, settings: Settings, out: ArrayForm | None, forms: Sequence[ArrayForm], constants: int = 0
-) -> Prepared:
-    """Checks a call and plans it, without compiling. The last `constants` arrays never change."""
+def check_call(recipe: Recipe, out: ArrayForm | None, forms: Sequence[ArrayForm]) -> Job:
     tensors = [tensor_of(FIRST_INPUT_SLOT + index, form) for index, form in enumerate(forms)]
     arguments = [tensors[index] for index in recipe.arguments]
     for index, places in enumerate(recipe.scalings):
@@ -100,7 +110,7 @@ def prepare(
             require("values", arguments[index].dtype, QUANTIZED)
             arguments[index] = arguments[index]._replace(scaling=places.among(tensors, arguments[index].shape))
     outcome = recipe.operator.check(*stand_ins(arguments))
-    real = _computing_dtype(recipe, outcome, arguments, recipe.dtype or outcome.dtype)
+    real = recipe.real or _computing_dtype(recipe, outcome, arguments, recipe.dtype or outcome.dtype)
     shape, dtype = outcome.shape, numpy_dtype(recipe.dtype or outcome.dtype)
     stored, order = (shape, outcome.order) if outcome.buffer_size is None else ((outcome.buffer_size,), (0,))
     if math.prod(max(size, 1) for size in stored) * dtype.itemsize > MAX_ARRAY_BYTES:
@@ -123,7 +133,14 @@ def prepare(
         raise TypeError(
             "post cannot quantise this result; quantise it afterwards, or reorder the values of a Quantized"
         )
+    return Job(outcome, real, result, destination, result_scaling, tuple(arguments))
 
+
+def prepare(
+    recipe: Recipe, settings: Settings, out: ArrayForm | None, forms: Sequence[ArrayForm], constants: int = 0
+) -> Prepared:
+    """Checks a call and plans it, without compiling. The last `constants` arrays never change."""
+    outcome, real, result, destination, result_scaling, arguments = check_call(recipe, out, forms)
     last_slot = FIRST_INPUT_SLOT + len(forms)
     target = dataclasses.replace(settings.target, real_bits=real.bits, lane_bits=real.bits)
     planner = Planner(target, settings.threads, range(last_slot - constants, last_slot), precision=settings.precision)
@@ -131,7 +148,7 @@ def prepare(
         plan_quantized(planner, recipe.operator, outcome, destination, result_scaling, arguments)
     elif destination.tensor.size:
         recipe.operator.plan(planner, outcome.problem, destination, *arguments)
-    return Prepared(outcome, result, planner.finish(), tuple(planner.packings), tuple(arguments))
+    return Prepared(outcome, result, planner.finish(), tuple(planner.packings), arguments)
 
 
 def _broadcast(operand: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from lanewise.api.arrays import Array, as_array, as_operand, asked_dtype, numpy_dtype
+from lanewise.api.arrays import Array, Symbolic, as_array, as_operand, asked_dtype, numpy_dtype
 from lanewise.api.dispatch import Post, call_function, checked_post
 from lanewise.api.quantized import Quantized, Quantizing, ResultQuantization, checked_grouping, checked_scales
 from lanewise.core.dtypes import QUANTIZED, DType, require
@@ -71,12 +71,20 @@ def _ranges(x: Array, axis: int | None, group_size: int | None) -> tuple[Array, 
     if axis is None or group_size is None:
         others = tuple(each for each in range(x.ndim) if axis is None or each != axis % x.ndim)
         low, high = x.min(others), x.max(others)
+    elif isinstance(x, Symbolic):
+        low, high = (_of_groups(x, axis % x.ndim, group_size, operation) for operation in ("min", "max"))
     else:
         starts = np.arange(0, x.shape[axis], group_size)
         low, high = np.minimum.reduceat(x, starts, axis), np.maximum.reduceat(x, starts, axis)
-    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+    if not (isinstance(x, Symbolic) or (np.isfinite(low).all() and np.isfinite(high).all())):
         raise ValueError("x holds a NaN or an infinity, so no scale follows from its range; give scale=")
-    return np.minimum(low, 0, dtype=np.float64), np.maximum(high, 0, dtype=np.float64)
+    return np.minimum(low.astype(np.float64), 0), np.maximum(high.astype(np.float64), 0)
+
+
+def _of_groups(x: Array, axis: int, size: int, operation: str) -> Array:
+    padded = np.pad(x, [(0, -length % size * (each == axis)) for each, length in enumerate(x.shape)])
+    grouped = padded.reshape(*x.shape[:axis], -1, size, *x.shape[axis + 1 :])
+    return getattr(grouped, operation)(axis + 1)  # type: ignore[no-any-return]
 
 
 def _fitting_scales(low: Array, high: Array, dtype: DType, zero_point: Any) -> tuple[Array, Any]:

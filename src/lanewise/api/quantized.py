@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from lanewise.api.arrays import Array, as_array, dtype_of, numpy_dtype, private_copy
+from lanewise.api.arrays import Array, Symbolic, as_array, dtype_of, numpy_dtype, private_copy
 from lanewise.api.preparation import ScalePlaces
 from lanewise.core.dtypes import INT32, QUANTIZED, DType, require
 from lanewise.core.expression import Expression
@@ -41,7 +41,8 @@ def checked_scales(dtype: DType, scale: Any, zero_point: Any, axis: Any, group_s
     axis, group_size = checked_grouping(axis, group_size)
     with np.errstate(over="ignore"):
         scales = as_array("scale", scale).astype(np.float32)
-    if scales.size and not 0 < scales.min() <= scales.max() < np.inf:
+    is_known = not isinstance(scales, Symbolic)
+    if is_known and scales.size and not 0 < scales.min() <= scales.max() < np.inf:
         bad = scales[~((scales > 0) & (scales < np.inf))].flat[0]
         raise ValueError(f"scale holds {bad}; as float32, each must be positive and finite")
     if axis is None and scales.size != 1:
@@ -50,7 +51,8 @@ def checked_scales(dtype: DType, scale: Any, zero_point: Any, axis: Any, group_s
         scales = scales.reshape(() if axis is None else -1)
     if scales.ndim == 0 and group_size is None:
         axis = None
-    scales.flags.writeable = False
+    if is_known:
+        scales.flags.writeable = False
     if zero_point is None or (type(zero_point) is int and not zero_point):
         return Scales((scales,), axis, group_size)
     return Scales((scales, *_checked_zero_points(dtype, zero_point, scales.shape)), axis, group_size)
@@ -58,11 +60,14 @@ def checked_scales(dtype: DType, scale: Any, zero_point: Any, axis: Any, group_s
 
 def _checked_zero_points(dtype: DType, zero_point: Any, shape: tuple[int, ...]) -> list[Array]:
     """None if all are zero."""
-    given = as_array("zero_point", zero_point).astype(np.float64)
+    given = as_array("zero_point", zero_point)
     if given.size != 1 and given.squeeze().shape != tuple(size for size in shape if size != 1):
         raise ValueError(
             f"zero_point has shape {given.shape}; it must be one number, or have the scale's shape {shape}"
         )
+    if isinstance(given, Symbolic):
+        return [np.broadcast_to(given.astype(numpy_dtype(dtype)).reshape(shape if given.size != 1 else ()), shape)]
+    given = given.astype(np.float64)
     low, high = (0, 0) if dtype.kind == "float" else dtype.integer_range
     is_valid = (low <= given) & (given <= high) & (given == np.rint(given))
     if not is_valid.all():

@@ -102,15 +102,15 @@ class Emulator:
             starts[slot], regions[slot] = size + within_page, (size, _pages(within_page + end - first))
             size += regions[slot][1] + _PAGE
         slots = max(arrays) + 1
-        table_bytes = _pages(
-            8 * (slots + len(plan_words(plan, functions, len)) + sum(len(s.parameters) for s in plan.steps))
-        )
+        stored = sum(len(step.parameters) + 2 * len(step.places) for step in plan.steps)
+        table_bytes = _pages(8 * (slots + len(plan_words(plan, functions, len)) + stored))
+        written = {RESULT_SLOT, *plan.further_results} & set(arrays)
 
         with self._shared_memory(size + table_bytes) as (memory, base):
             copies = {slot: _native(array).over(memory, starts[slot]) for slot, array in arrays.items()}
             for slot, copy in copies.items():
                 copy_elements(copy, arrays[slot])
-                self._map(base, *regions[slot], writable=slot == RESULT_SLOT)
+                self._map(base, *regions[slot], writable=slot in written)
             table = [0] * slots
             for slot, array in arrays.items():
                 table[slot] = base + starts[slot] - ArrayForm.of(array).span[0]
@@ -124,7 +124,8 @@ class Emulator:
             self._map(base, size, table_bytes, writable=True)
             if self._request(guest.RUN, plan_address, base + size):
                 raise MemoryError("the emulated process has too little memory")
-            copy_elements(arrays[RESULT_SLOT], copies[RESULT_SLOT])
+            for slot in written:
+                copy_elements(arrays[slot], copies[slot])
 
     @contextmanager
     def _shared_memory(self, size: int) -> Iterator[tuple[mmap.mmap, int]]:
@@ -210,9 +211,10 @@ runner: ContextVar[Callable[[Target, Plan, Mapping[int, NDArray[Any]]], None]] =
 
 def bind(plan: Plan, target: Target, result: ArrayForm, constants: Sequence[NDArray[Any]]) -> NativeCall:
     """Unlike a native call, this one trusts that its arguments are those that the plan is for."""
+    slots = plan.slots
 
     def call(_: object, out: NDArray[Any] | None, *inputs: NDArray[Any]) -> NDArray[Any]:
-        used = {slot: a for slot, a in enumerate([*inputs, *constants], FIRST_INPUT_SLOT) if slot in plan.slots}
+        used = {slot: a for slot, a in enumerate([*inputs, *constants], FIRST_INPUT_SLOT) if slot in slots}
         written = result.over(aligned_zeros(result.span[1]), 0) if out is None else out
         runner.get()(target, plan, {RESULT_SLOT: written, **used})
         return written

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,8 +36,21 @@ class ArrayForm(NamedTuple):
         return np.ndarray(self.shape, self.dtype, buffer, start - self.span[0], self.strides)
 
 
+def address_in(array: NDArray[Any]) -> int:
+    """Of the first element. `array.ctypes.data` takes five times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
+def _aligned(block: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    start = -address_in(block) % CACHE_LINE
+    return block[start : start + len(block) - CACHE_LINE]
+
+
 def aligned_zeros(size: int) -> NDArray[np.uint8]:
     """Memory that vector code can read without straddling cache lines."""
-    block = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -block.ctypes.data % CACHE_LINE
-    return block[start : start + size]
+    return _aligned(np.zeros(size + CACHE_LINE, np.uint8))
+
+
+def aligned_empty(form: ArrayForm) -> NDArray[Any]:
+    """The form has no gaps."""
+    return form.over(_aligned(np.empty(math.prod(form.shape) * form.dtype.itemsize + CACHE_LINE, np.uint8)), 0)

@@ -7,6 +7,8 @@ import functools
 import math
 import os
 import sys
+import weakref
+from array import array as packed_array
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,8 +20,8 @@ from lanewise.codegen.function import Module
 from lanewise.codegen.kernel import ENTRY
 from lanewise.codegen.loading import load
 from lanewise.runtime.entry import EXPORTS, CallRecord, Signature, define_entry
-from lanewise.runtime.memory import ArrayForm, aligned_zeros
-from lanewise.runtime.plan import Plan
+from lanewise.runtime.memory import ArrayForm, address_in, aligned_zeros
+from lanewise.runtime.plan import FIRST_INPUT_SLOT, Plan
 from lanewise.runtime.pool import define_pool, plan_words, pool_bytes
 from lanewise.targets import baseline_of, host_target
 
@@ -88,6 +90,14 @@ def _runtime() -> _Runtime:
     return _Runtime()
 
 
+class Keeper:
+    """Holds a workspace from one call to the next, for any number of plans."""
+
+    def __init__(self) -> None:
+        self.word = word = ctypes.c_void_p()
+        weakref.finalize(self, ctypes.CDLL(None).free, word).atexit = False
+
+
 def bind(
     plan: Plan,
     result: ArrayForm,
@@ -96,17 +106,33 @@ def bind(
     *,
     takes_out: bool,
     settings: object,
+    keeper: Keeper | None = None,
+    times: np.ndarray[Any, Any] | None = None,
 ) -> NativeCall:
-    """`call(settings, out, *inputs)` gives the result, or None if an argument is not what the plan is for."""
+    """`call(settings, out, *inputs)` gives the result, or None if an argument is not what the plan is for.
+
+    `times` gets the clock's nanoseconds before each step, and after the last.
+    """
     with llvm_lock:
         runtime = _runtime()
-    kept: list[object] = [settings, result, inputs, constants]
+    kept: list[object] = [settings, result, inputs, constants, keeper, times]
 
     def address_of(words: Sequence[int]) -> int:
-        kept.append(block := (ctypes.c_int64 * len(words))(*words))
-        return ctypes.addressof(block)
+        kept.append(block := packed_array("q", words))
+        return block.buffer_info()[0]
 
-    kept.append(libraries := [load(step.source) for step in plan.steps])
+    sources = {id(step.source): step.source for step in plan.steps}  # hashing one takes a while
+    kept.append(libraries := {key: load(source) for key, source in sources.items()})
+    addresses = {slot: address_in(array) for slot, array in enumerate(constants, FIRST_INPUT_SLOT + len(inputs))}
+    in_slots = [] if all(step.places for step in plan.steps) else list(addresses.values())
+    words = plan_words(
+        plan,
+        [libraries[id(step.source)].addresses[ENTRY] for step in plan.steps],
+        address_of,
+        addresses,
+        keeper=ctypes.addressof(keeper.word) if keeper else 0,
+        times=0 if times is None else address_in(times),
+    )
     signature_words = []
     for form in (result, *inputs):
         first_byte, end_byte = form.span if all(form.shape) else (sys.maxsize // 2, 0)  # so that nothing overlaps
@@ -122,14 +148,14 @@ def bind(
         settings=id(settings),
         takes_out=takes_out,
         inputs=len(inputs),
-        constants=len(constants),
+        constants=len(in_slots),
         result_bytes=math.prod(result.shape) * result.dtype.itemsize,
         result_dtype=id(result.dtype),
         releases_gil=sum(step.cycles for step in plan.steps) >= _HOLD_GIL_BELOW_CYCLES,
-        plan=address_of(plan_words(plan, [library.addresses[ENTRY] for library in libraries], address_of)),
+        plan=address_of(words),
         signatures=address_of(signature_words),
         **runtime.shared_fields,
     )
-    record = np.array([*call_words, *(constant.ctypes.data for constant in constants)], np.int64)
+    record = np.array([*call_words, *in_slots], np.int64)
     call: NativeCall = runtime.new_function(ctypes.addressof(runtime.method), (record, kept), None)
     return call

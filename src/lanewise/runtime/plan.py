@@ -6,6 +6,7 @@ Its arrays are numbered by slot: the workspace, the result, the inputs, and then
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.codegen.kernel import Source
 
@@ -13,6 +14,13 @@ WORKSPACE_SLOT = 0
 RESULT_SLOT = 1
 FIRST_INPUT_SLOT = 2
 MAX_SLOTS = 1024
+
+
+class Place(NamedTuple):
+    """So many bytes into one of the plan's arrays."""
+
+    slot: int
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,8 @@ class Step:
     description: str
     rounds: int = 1
     """The tasks run so many times, each round after the whole of the last. Task numbers count on through rounds."""
+    places: tuple[Place, ...] = ()
+    """A step that was planned for a call of its own finds that call's arrays here."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,8 @@ class Plan:
     steps: tuple[Step, ...]
     workspace_bytes: int = 0
     """Memory for what steps hand to each other. It lives for one call."""
+    further_results: frozenset[int] = frozenset()
+    """The slots of inputs that steps write to."""
 
     @property
     def slots(self) -> set[int]:

@@ -10,14 +10,14 @@ same data stays in its cache, and then waits for the other runs. It takes over a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lanewise.codegen.function import Function, Module
 from lanewise.codegen.kernel import NO_KEY
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, I8, I32, I64, Type
 from lanewise.codegen.values import Index, Value, minimum, select
-from lanewise.runtime.plan import WORKSPACE_SLOT, Plan
+from lanewise.runtime.plan import MAX_SLOTS, WORKSPACE_SLOT, Plan
 from lanewise.runtime.records import Record
 
 MAX_THREADS = 1024
@@ -25,6 +25,7 @@ SPIN_NANOSECONDS = 500_000
 _SPINS_PER_YIELD = 512
 _SPINS_BEFORE_TAKING_OVER = 64  # even a look at another thread's claim costs that thread a cache miss
 _CLOCK_MONOTONIC = 1
+_NO_SLOT = -1
 
 # The gate is one word: the number of workers inside, a bit that says it is open, and the step's serial number.
 _OPEN = 1 << 20
@@ -32,12 +33,20 @@ _INSIDE = _OPEN - 1
 _SERIAL = 1 << 21
 
 
-class PlanRecord(Record, layout="steps scratch_bytes workspace_bytes"):
-    """A StepRecord follows for each step."""
+class PlanRecord(Record, layout="steps scratch_bytes workspace_bytes keeper times"):
+    """A StepRecord follows for each step.
+
+    `keeper` is null, or points to a word that holds the workspace between calls. `times` is null, or points to where
+    the clock is noted before each step and after the last.
+    """
 
 
-class StepRecord(Record, layout="function parameters tasks threads rounds"):
+class StepRecord(Record, layout="function parameters tasks threads rounds places place_count"):
     pass
+
+
+class _PlaceRecord(Record, layout="slot offset"):
+    """With no slot, the offset is an address."""
 
 
 class PoolRecord(
@@ -67,6 +76,7 @@ def define_pool(module: Module) -> None:
     _define_work(module.function("work", [ADDRESS, I64, ADDRESS]))
     _define_worker(module.function("worker", [ADDRESS], ADDRESS))
     _define_share(module.function("share_step", [ADDRESS, ADDRESS, ADDRESS, ADDRESS, I64]))
+    _define_locate(module.function("locate", [ADDRESS, ADDRESS, ADDRESS], ADDRESS))
     _define_run(module.function("run_plan", [ADDRESS, ADDRESS, ADDRESS, ADDRESS], I64))
 
 
@@ -94,15 +104,32 @@ def allocate(k: Function, size: Index) -> Value:
     return block
 
 
-def plan_words(plan: Plan, functions: Sequence[int], place: Callable[[Sequence[int]], int]) -> list[int]:
-    """A PlanRecord and its steps. `place` puts words in memory, and gives their address."""
+def plan_words(
+    plan: Plan,
+    functions: Sequence[int],
+    store: Callable[[Sequence[int]], int],
+    addresses: Mapping[int, int] | None = None,
+    **fields: int,
+) -> list[int]:
+    """A PlanRecord and its steps. `store` puts words in memory, and gives their address.
+
+    `addresses` are those of the slots that steps reach only through their places, and that never move.
+    """
     words = PlanRecord.pack(
-        steps=len(plan.steps), scratch_bytes=plan.scratch_bytes, workspace_bytes=plan.workspace_bytes
+        steps=len(plan.steps), scratch_bytes=plan.scratch_bytes, workspace_bytes=plan.workspace_bytes, **fields
     )
     for step, function in zip(plan.steps, functions, strict=True):
-        parameters = place(step.parameters)
+        places: list[int] = []
+        for slot, offset in step.places:
+            places += (_NO_SLOT, addresses[slot] + offset) if addresses and slot in addresses else (slot, offset)
         words += StepRecord.pack(
-            function=function, parameters=parameters, tasks=step.tasks, threads=step.threads, rounds=step.rounds
+            function=function,
+            parameters=store(step.parameters),
+            tasks=step.tasks,
+            threads=step.threads,
+            rounds=step.rounds,
+            places=store(places) if places else 0,
+            place_count=len(step.places),
         )
     return words
 
@@ -292,18 +319,46 @@ def _define_share(k: Function) -> None:
         _spin(k, occupied)
 
 
+def _define_locate(k: Function) -> None:
+    """Gives a step's arguments: the plan's own, or the table, filled from its places."""
+    step, (arguments, table) = StepRecord(k.parameters[0]), (Pointer(each, I64) for each in k.parameters[1:])
+    for index in k.range(step["place_count"]):
+        place = _PlaceRecord(step["places"], index)
+        start = k.var(0)
+        with k.when(place["slot"] != _NO_SLOT):
+            start.value = arguments[place["slot"]]
+        table[index] = start.value + place["offset"]
+    k.leave(select(step["place_count"] > 0, table.address, arguments.address))
+
+
 def _define_run(k: Function) -> None:
-    pool, plan, arguments = PoolRecord(k.parameters[0]), PlanRecord(k.parameters[1]), k.parameters[2]
+    pool, plan, slots = PoolRecord(k.parameters[0]), PlanRecord(k.parameters[1]), k.parameters[2]
     scratch = k.call("grow_scratch", ADDRESS, k.parameters[3], plan["scratch_bytes"])
     with k.when(scratch == 0):
         k.leave(1)
-    workspace = Pointer(arguments, ADDRESS) + WORKSPACE_SLOT
+    block, table = Pointer(k.stack(I64), I64), k.stack(I64, MAX_SLOTS)
+
+    def swap_with_keeper() -> None:
+        """Of callers that overlap, one finds the keeper empty, and one frees what the other left there."""
+        with k.when(plan["keeper"] != 0):
+            block[0] = Pointer(plan["keeper"].to(ADDRESS), I64).atomic("xchg", block[0])
+
+    def note_time(index: Index) -> None:
+        with k.when(plan["times"] != 0):
+            Pointer(plan["times"].to(ADDRESS), I64)[index] = _now(k)
+
+    block[0] = Pointer(slots, I64)[WORKSPACE_SLOT] = 0
     with k.when(plan["workspace_bytes"] > 0):
-        workspace[0] = allocate(k, plan["workspace_bytes"])
-        with k.when(workspace[0] == 0):
+        swap_with_keeper()
+        workspace = k.call("grow_scratch", ADDRESS, block.address, plan["workspace_bytes"])
+        Pointer(slots, ADDRESS)[WORKSPACE_SLOT] = workspace
+        with k.when(workspace == 0):
+            k.call("free", None, block[0].to(ADDRESS))
             k.leave(1)
     for index in k.range(plan["steps"]):
+        note_time(index)
         step, alone = StepRecord(plan.end.address, index), k.var(1)
+        arguments = k.call("locate", ADDRESS, step.address, slots, table)
         with k.when(step["threads"] > 1):  # a caller that finds the pool taken works by itself
             alone.value = pool.field("busy").atomic("xchg", 1)
         for is_alone in k.cases(alone.value != 0):
@@ -314,6 +369,8 @@ def _define_run(k: Function) -> None:
             else:
                 k.call("share_step", None, pool.address, step.address, arguments, scratch, plan["scratch_bytes"])
                 pool.field("busy").atomic("xchg", 0)
+    note_time(plan["steps"])
     with k.when(plan["workspace_bytes"] > 0):
-        k.call("free", None, workspace[0])
+        swap_with_keeper()
+        k.call("free", None, block[0].to(ADDRESS))
     k.leave(0)
