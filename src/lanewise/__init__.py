@@ -13,6 +13,8 @@ from lanewise.api.quantized import Quantized
 from lanewise.api.recurrent import *  # noqa: F403
 from lanewise.api.resampling import *  # noqa: F403
 from lanewise.api.settings import get_num_threads, precision, set_num_threads, target
+from lanewise.api.taking import take
+from lanewise.graph import jit
 
 __version__ = "0.1.0"
 
@@ -29,6 +31,7 @@ __all__ = [
     "dequantize",
     "export",
     "get_num_threads",
+    "jit",
     "linear",
     "matmul",
     "max_pool",
@@ -36,6 +39,7 @@ __all__ = [
     "quantize",
     "reorder",
     "set_num_threads",
+    "take",
     "target",
 ]
 __all__ += attending.__all__

@@ -22,12 +22,14 @@ class Symbolic:
 
     __slots__ = ()
 
-    def record(self, recipe: Any, arrays: Sequence[Array], layer: object = None, constants: Sequence[Array] = ()) -> Any:
+    def record(
+        self, recipe: Any, arrays: Sequence[Array], layer: object = None, constants: Sequence[Array] = ()
+    ) -> Any:
         """The symbolic result of a call. A layer's constants follow its arrays."""
         raise NotImplementedError
 
 
-ARRAYS = (np.ndarray, Symbolic)
+ARRAYS: tuple[type[Array], ...] = (np.ndarray, Symbolic)  # type: ignore[assignment]
 
 
 def find_symbolic(arrays: Iterable[Any], out: Any = None) -> Symbolic | None:
@@ -66,7 +68,7 @@ def as_array(name: str, value: Any) -> Array:
 def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     """A copy that keeps broadcast axes broadcast."""
     if isinstance(array, Symbolic):
-        return array.astype(dtype)
+        return array.astype(dtype)  # type: ignore[no-any-return]
     stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
     with np.errstate(over="ignore"):
         copy = stored.astype(dtype)

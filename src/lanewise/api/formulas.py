@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lanewise.api.arrays import Array, as_array, as_operand, asked_dtype, dtype_of, numpy_dtype
+from lanewise.api.arrays import ARRAYS, Array, as_array, as_operand, asked_dtype, dtype_of, numpy_dtype
 from lanewise.api.dispatch import Post, _call, call_function, checked_post, trace_post
 from lanewise.core.dtypes import ARITHMETIC, CONVERTIBLE, FLOAT32, FLOAT64, INT32, UINT8, DType, promote, require
 from lanewise.core.expression import Expression, Trace, trace
@@ -43,7 +43,7 @@ class _Formula:
             raise TypeError(f"{self.compute.__name__}(): {error}") from None
         arguments.apply_defaults()
         values = list(map(_normalised, self.parameters, arguments.args))
-        if not any(isinstance(value, np.ndarray | Expression) for value in values):
+        if not any(isinstance(value, (*ARRAYS, Expression)) for value in values):
             values[0] = as_array(self.parameters[0].name, values[0])
         return values
 
@@ -73,7 +73,7 @@ def _can_repeat(given: Sequence[Any], values: Sequence[Any]) -> bool:
 def _common_dtype(arguments: dict[str, Any], gives: Gives) -> DType:
     """NumPy's promotion, in which a number follows the arrays of its kind."""
     values = arguments.values()
-    dtypes = [dtype_of(value.dtype) for value in values if isinstance(value, np.ndarray)]
+    dtypes = [dtype_of(value.dtype) for value in values if isinstance(value, ARRAYS)]
     if gives == "float":
         floats = {dtype for dtype in dtypes if dtype.kind == "float"}
         return promote(floats or [FLOAT32])
@@ -101,7 +101,7 @@ class _Shaped(NamedTuple):
 
 def _shaped(formula: _Formula, values: list[Any], is_dtype_asked: bool) -> _Shaped:
     names = [parameter.name for parameter in formula.parameters]
-    arrays = {place: value for place, value in enumerate(values) if isinstance(value, np.ndarray)}
+    arrays = {place: value for place, value in enumerate(values) if isinstance(value, ARRAYS)}
     try:
         shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
     except ValueError:

@@ -110,7 +110,7 @@ def check_call(recipe: Recipe, out: ArrayForm | None, forms: Sequence[ArrayForm]
             require("values", arguments[index].dtype, QUANTIZED)
             arguments[index] = arguments[index]._replace(scaling=places.among(tensors, arguments[index].shape))
     outcome = recipe.operator.check(*stand_ins(arguments))
-    real = recipe.real or _computing_dtype(recipe, outcome, arguments, recipe.dtype or outcome.dtype)
+    real = recipe.real or _computing_dtype(recipe, outcome, arguments[: outcome.values], recipe.dtype or outcome.dtype)
     shape, dtype = outcome.shape, numpy_dtype(recipe.dtype or outcome.dtype)
     stored, order = (shape, outcome.order) if outcome.buffer_size is None else ((outcome.buffer_size,), (0,))
     if math.prod(max(size, 1) for size in stored) * dtype.itemsize > MAX_ARRAY_BYTES:

@@ -68,15 +68,16 @@ def _ranges(x: Array, axis: int | None, group_size: int | None) -> tuple[Array, 
     if not x.size:
         return np.zeros(shape), np.zeros(shape)
     x = x if x.dtype in (np.float32, np.float64) else call_function(_COPY, (x,), None, None, np.float32, None)
+    is_traced = isinstance(x, Symbolic)
     if axis is None or group_size is None:
         others = tuple(each for each in range(x.ndim) if axis is None or each != axis % x.ndim)
         low, high = x.min(others), x.max(others)
-    elif isinstance(x, Symbolic):
+    elif is_traced:
         low, high = (_of_groups(x, axis % x.ndim, group_size, operation) for operation in ("min", "max"))
     else:
         starts = np.arange(0, x.shape[axis], group_size)
         low, high = np.minimum.reduceat(x, starts, axis), np.maximum.reduceat(x, starts, axis)
-    if not (isinstance(x, Symbolic) or (np.isfinite(low).all() and np.isfinite(high).all())):
+    if not (is_traced or (np.isfinite(low).all() and np.isfinite(high).all())):
         raise ValueError("x holds a NaN or an infinity, so no scale follows from its range; give scale=")
     return np.minimum(low.astype(np.float64), 0), np.maximum(high.astype(np.float64), 0)
 

@@ -90,6 +90,8 @@ class Outcome(NamedTuple):
     """A blocked result is a flat buffer of this size, though the operands of `post` have `shape`."""
     only_moves: bool = False
     """Each element of the result is one of the arguments', so without `post` any type will do."""
+    values: int | None = None
+    """How many of the arguments hold values, if the rest are indices."""
 
 
 class Operator(Protocol):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,16 @@ class ArrayForm(NamedTuple):
     def over(self, buffer: Any, start: int) -> NDArray[Any]:
         """An array of this form whose span begins at a byte of the buffer."""
         return np.ndarray(self.shape, self.dtype, buffer, start - self.span[0], self.strides)
+
+    def within(self, whole: NDArray[Any], offset: int) -> NDArray[Any]:
+        """A view of this form, whose first element lies so many bytes from that of an array."""
+        if not offset and ArrayForm.of(whole) == self:
+            return whole
+        first, end = ArrayForm.of(whole).span
+        interface = {"shape": (end - first,), "typestr": "|u1", "data": (address_in(whole) + first, True), "version": 3}
+        return self.over(
+            np.asarray(SimpleNamespace(__array_interface__=interface, base=whole)), offset - first + self.span[0]
+        )
 
 
 def address_in(array: NDArray[Any]) -> int:

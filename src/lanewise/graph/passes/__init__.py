@@ -1,0 +1,1 @@
+"""Each pass does one thing to a graph. `compiled.py` runs them in order."""

@@ -1,0 +1,23 @@
+"""Compares a function under `jit` with the same function outside it."""
+
+import re
+
+import numpy as np
+
+import lanewise as lw
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def assert_same_as_eager(function, *arguments, tolerance=1e-5):
+    """Gives the names of the fused calls."""
+    jitted = lw.jit(function)
+    results = (each if isinstance(each, tuple) else (each,) for each in (jitted(*arguments), function(*arguments)))
+    for got, expected in zip(*results, strict=True):
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+        got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * largest)
+    return re.findall(r"^\d+\. (.*)", jitted.explain(*arguments), re.MULTILINE)
