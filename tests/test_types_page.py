@@ -33,6 +33,7 @@ CALLS = {
     "adaptive_avg_pool": lambda x: lw.adaptive_avg_pool(x, 1),
     "interpolate": lambda x: lw.interpolate(x, 3),
     "concat": lambda x: lw.concat([x, x]),
+    "take": lambda x: lw.take(x, [1]),
     "channel_shuffle": lambda x: lw.channel_shuffle(x, 2),
     "group_norm": lambda x: lw.group_norm(x, 2),
     "batch_norm": lambda x: lw.batch_norm(x, np.zeros(2, f32), np.ones(2, f32)),

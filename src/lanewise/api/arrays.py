@@ -6,7 +6,7 @@ import functools
 import sys
 from array import array as packed_array
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -48,11 +48,11 @@ def as_array(name: str, value: Any) -> Array:
     array = value
     if type(value) is not np.ndarray:
         if isinstance(value, Symbolic):
-            return value  # type: ignore[return-value]
+            return cast(Array, value)
         shares_by_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         try:
             if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which NumPy takes by neither way
-                return as_array(name, value.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16)
+                return as_array(name, value.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
             array = np.from_dlpack(value) if shares_by_dlpack else np.asarray(value)
         except (ValueError, TypeError, RuntimeError, BufferError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError
@@ -68,7 +68,7 @@ def as_array(name: str, value: Any) -> Array:
 def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     """A copy that keeps broadcast axes broadcast."""
     if isinstance(array, Symbolic):
-        return array.astype(dtype)  # type: ignore[no-any-return]
+        return array.astype(dtype)
     stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
     with np.errstate(over="ignore"):
         copy = stored.astype(dtype)

@@ -68,7 +68,7 @@ def call_function(
     asked = None if dtype is None else asked_dtype(dtype)
     traced, ending = _NO_POST if post is None else trace_post(checked_post(post), 0, asked)
     if ending is None:
-        return _call(operator, arrays, bias, traced, asked, out)
+        return call_program(operator, arrays, bias, traced, asked, out)
     if ending.scales is None:
         return ending.later(_call_quantized(operator, arrays, bias, traced, FLOAT32, None, None), out=out)
     values = _call_quantized(operator, arrays, bias, traced, ending.dtype, ending.values_of(out), ending.scales)
@@ -86,10 +86,10 @@ def _call_quantized(
 ) -> Array:
     scales = (*(each.scales if isinstance(each, Quantized) else None for each in arrays), result_scales)
     values = tuple(each.values if isinstance(each, Quantized) else each for each in arrays)
-    return _call(operator, values, bias, traced, dtype, out, scales)
+    return call_program(operator, values, bias, traced, dtype, out, scales)
 
 
-def _call(
+def call_program(
     operator: Operator,
     arrays: tuple[Any, ...],
     bias: Any,

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lanewise.api.arrays import ARRAYS, Array, as_array, as_operand, asked_dtype, dtype_of, numpy_dtype
-from lanewise.api.dispatch import Post, _call, call_function, checked_post, trace_post
+from lanewise.api.dispatch import Post, call_function, call_program, checked_post, trace_post
 from lanewise.core.dtypes import ARITHMETIC, CONVERTIBLE, FLOAT32, FLOAT64, INT32, UINT8, DType, promote, require
 from lanewise.core.expression import Expression, Trace, trace
 from lanewise.primitives.reorder import Reorder
@@ -141,7 +141,7 @@ def _run(shaped: _Shaped, values: Sequence[Any], dtype: DType, out: Any) -> Arra
     if shaped.others:
         others = [values[place] if shaped.is_direct else as_operand(values[place]) for place in shaped.others]
         traced = Trace(traced.program, tuple(others), traced.numbers)
-    return _call(_COPY, (source,), None, traced, dtype, out)
+    return call_program(_COPY, (source,), None, traced, dtype, out)
 
 
 def _run_for_truths(shaped: _Shaped, values: Sequence[Any], out: Any) -> Any:

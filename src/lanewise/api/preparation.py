@@ -12,6 +12,7 @@ import numpy as np
 from lanewise.api.arrays import Array, dtype_of, numpy_dtype
 from lanewise.api.settings import Settings
 from lanewise.core.dtypes import CONVERTIBLE, FLOAT32, FLOAT64, INT32, QUANTIZED, DType, require
+from lanewise.core.expression import per_channel_operands, per_channel_shape
 from lanewise.core.layout import dense_strides
 from lanewise.core.program import IDENTITY, Program
 from lanewise.core.scales import check_scale_shape
@@ -119,7 +120,12 @@ def check_call(recipe: Recipe, out: ArrayForm | None, forms: Sequence[ArrayForm]
         _check_out(out, stored, dtype)
     result = out or ArrayForm(dtype, stored, tuple(s * dtype.itemsize for s in dense_strides(stored, order)))
 
-    operands = tuple(_broadcast(tensors[index], shape) for index in recipe.operands)
+    given = [tensors[index] for index in recipe.operands]
+    for place in per_channel_operands(recipe.program):
+        if len(given[place].shape) == 1:
+            own = per_channel_shape(given[place].shape, shape)
+            given[place] = given[place].restride(own, given[place].strides * len(own))
+    operands = tuple(_broadcast(tensor, shape) for tensor in given)
     numbers = None if recipe.numbers is None else tensors[recipe.numbers]
     if numbers and real == FLOAT32:
         numbers = numbers._replace(dtype=real, offset=numbers.size)

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lanewise.api.arrays import Array
+from lanewise.api.arrays import Array, numpy_dtype
 from lanewise.api.packing import used_constants
 from lanewise.api.preparation import Prepared, Recipe, prepare
 from lanewise.api.settings import Settings
@@ -40,7 +40,8 @@ def _prepared(
 
 def _prepare(call: Call, settings: Settings) -> Prepared:
     recipe, forms = call.fused.recipe, tuple([array.form for array in call.arrays])
-    return _prepared(type(recipe.operator), recipe, settings, call.result.form, forms, call.fused.constants)
+    out = call.result.form._replace(dtype=numpy_dtype(recipe.dtype)) if recipe.dtype else call.result.form
+    return _prepared(type(recipe.operator), recipe, settings, out, forms, call.fused.constants)
 
 
 def _loader(locations: Sequence[Location]) -> Callable[[int], Array]:

@@ -50,7 +50,11 @@ def recorded(recipe: Recipe, job: Job, arrays: Sequence[Node], numbers: Sequence
     # Fusion may skip the rounding to a 16-bit float, unless that is a conversion.
     if is_new and not (dtype in (BFLOAT16, FLOAT16) and dtype != job.outcome.dtype):
         return node.stored_as(dtype)
-    return broadcast(node, shape) if node.dtype == dtype else elementwise("convert", [node], dtype, real, shape)
+    return (
+        broadcast(node, shape)
+        if node.dtype == dtype
+        else elementwise("convert", [_seeing_truths(node)], dtype, real, shape)
+    )
 
 
 def _scaled(kind: str, values: Node, places: ScalePlaces, arrays: Sequence[Node], dtype: DType, real: DType) -> Node:

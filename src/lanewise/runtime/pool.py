@@ -139,16 +139,20 @@ def _seat(pool: PoolRecord, number: Index) -> Seat:
 
 
 def _define_scratch(k: Function) -> None:
-    """Gives at least so many bytes, or null. A block's first cache line holds its capacity."""
+    """Gives at least so many bytes, from the start of a cache line, or null. A block's first word is its capacity."""
     cell, size = Pointer(k.parameters[0], ADDRESS), k.parameters[1]
+
+    def leave_with(block: Value) -> None:
+        k.leave(((block.to(I64) + 8 + (CACHE_LINE - 1)) & -CACHE_LINE).to(ADDRESS))
+
     with k.when(cell[0] != 0), k.when(Pointer(cell[0], I64)[0] >= size):
-        k.leave((Pointer(cell[0], I8) + CACHE_LINE).address)
-    block = allocate(k, size + CACHE_LINE)
+        leave_with(cell[0])
+    block = k.call("malloc", ADDRESS, size + CACHE_LINE)  # aligned_alloc would fragment glibc's heap
     with k.when(block == 0):
         k.leave(0)
     k.call("free", None, cell[0])
     cell[0], Pointer(block, I64)[0] = block, size
-    k.leave((Pointer(block, I8) + CACHE_LINE).address)
+    leave_with(block)
 
 
 def _save_float_mode(k: Function, place: Pointer) -> None:
