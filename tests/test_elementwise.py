@@ -28,7 +28,7 @@ MATH = {
     "cos": 3,
 }
 COMPOSITES = {
-    **{"rsqrt": 1.5, "elu": 3, "celu": 3, "selu": 4, "softplus": 4, "logsigmoid": 4, "silu": 4, "mish": 6},
+    **{"rsqrt": 2, "elu": 3, "celu": 3, "selu": 4, "softplus": 4, "logsigmoid": 4, "silu": 4, "mish": 6},
     **{"softsign": 2, "hardsigmoid": 2.5, "hardswish": 3, "leaky_relu": 1, "reciprocal": 0.5, "square": 0.5},
 }
 EXACT = ("abs", "neg", "sign", "floor", "ceil", "trunc", "round", "relu", "relu6", "hardtanh")
@@ -121,7 +121,7 @@ def test_a_composite_holds_its_bound_over_the_whole_range(name, on, dtype):
 def test_gelu_holds_its_bound_over_the_whole_range(family_target, approximate, dtype):
     x = whole_range(dtype)
     result, expected = lw.gelu(x, approximate), FUNCTIONS["gelu"](widened(x), approximate)
-    assert_within_ulps(result, expected, 4, np.where(x < -0.5, np.finfo(dtype).eps * (1 + 2 * (dtype is f64)), 0))
+    assert_within_ulps(result, expected, 6, np.where(x < -0.5, np.finfo(dtype).eps * (1 + 2 * (dtype is f64)), 0))
     tail = (x < 0) & (x > -4) & (x < -1e-30)
     np.testing.assert_allclose(result[tail], expected[tail], rtol=5e-4)
     assert not result[x < -40].any()

@@ -56,7 +56,7 @@ def _number(name: str, value: Any, least: float = -math.inf) -> float:
         raise TypeError(f"{name} must be a number, not {value!r}")
     if not float(value) >= least:
         raise ValueError(f"{name} is {value}; it must be {'a number' if least == -math.inf else f'at least {least}'}")
-    return float(value)
+    return float(value) + 0.0  # one zero, since the two are equal as options
 
 
 def _integers(name: str, value: Any, least: int) -> tuple[int, ...] | None:

@@ -7,13 +7,13 @@ import math
 from lanewise.codegen.values import Value, minimum
 from lanewise.core.dtypes import FLOAT64
 from lanewise.kernels.floats import at_least, choose, format_of, fused, horner
-from lanewise.kernels.vector_math import erf, exp_of_negative, expm1, log1p, sigmoid
+from lanewise.kernels.vector_math import bounded_exp2, erf, exp_of_negative, expm1, log1p, sigmoid
 
 _LOG_NORMAL_TAIL = (
     *(-math.log(2), -0.7978889, -0.31826302, -0.03650709, 0.005080652),
     *(-0.00024359746, -6.501466e-05, 1.3381281e-05, -7.725919e-07),
 )
-"""log Φ(−a) in float32: a minimax fit, weighted for the error of GELU. It falls for ever."""
+"""log Φ(−a) in float32: a minimax fit, weighted for the error of GELU."""
 _VANISHED = 1000
 """exp of minus this is zero."""
 
@@ -23,21 +23,20 @@ def _gated(x: Value, magnitude: Value, tail: Value) -> Value:
     return fused(-magnitude, tail, choose(x < -0.0, -0.0, x))
 
 
-def _sigmoid_of_negative(x: Value) -> Value:
-    small = exp_of_negative(x)
-    return small / (small + 1)
-
-
 def gelu(x: Value) -> Value:
-    magnitude = minimum(abs(x), 40)
+    """Both forms limit |x| to where the tail has just rounded to zero."""
     if format_of(x) == FLOAT64:
+        magnitude = minimum(abs(x), 9)
         return _gated(x, magnitude, fused(erf(magnitude * math.sqrt(0.5)), -0.5, 0.5))
-    return _gated(x, magnitude, exp_of_negative(horner(magnitude, _LOG_NORMAL_TAIL)))
+    magnitude = minimum(abs(x), 11.75)
+    return _gated(x, magnitude, bounded_exp2(horner(magnitude, [each / math.log(2) for each in _LOG_NORMAL_TAIL])))
 
 
 def gelu_tanh(x: Value) -> Value:
-    magnitude, slope = minimum(abs(x), 40), -2 * math.sqrt(2 / math.pi)
-    return _gated(x, magnitude, _sigmoid_of_negative(fused(magnitude * magnitude, 0.044715 * slope, slope) * magnitude))
+    magnitude = minimum(abs(x), 21.5625 if format_of(x) == FLOAT64 else 11)
+    slope = -2 * math.sqrt(2 / math.pi) / math.log(2)
+    small = bounded_exp2(fused(magnitude * magnitude, 0.044715 * slope, slope) * magnitude)
+    return _gated(x, magnitude, small / (small + 1))
 
 
 def silu(x: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, offset_of
@@ -26,16 +27,20 @@ class LocalResponse(NamedTuple):
     """None is the usual 3/4, which two square roots give."""
 
 
-def _neighbour(k: Kernel, spec: LocalResponse, here: Pointer, channel: Index, tap: Index, count: Index | None) -> Value:
+def _window(k: Kernel, spec: LocalResponse, here: Pointer, channel: Index, count: Index | None) -> Iterator[Value]:
     strides, channels = spec.mapping.source.strides, spec.mapping.shape[spec.channel_axis]
-    there = here + tap * strides[spec.channel_axis]
     if spec.channel_axis < len(strides) - 1:
-        return there.load(count, stride=strides[-1])
-    return there.load_phases(1, 1, Bounds.between(k, -channel - tap, channels - channel - tap, k.lanes))[0]
+        for tap in k.range(maximum(-spec.before, -channel), minimum(spec.after + 1, channels - channel)):
+            yield (here + tap * strides[spec.channel_axis]).load(count, stride=strides[-1])
+        return
+    taps, first = spec.before + spec.after + 1, channel - spec.before
+    valid = Bounds.between(k, -first, channels - first, taps + k.lanes)
+    for tap in range(taps) if isinstance(taps, int) else k.range(taps):
+        yield (here + (tap - spec.before)).load_phases(1, 1, valid.seen_from(tap))[0]
 
 
 def normalize_locally(k: Kernel, spec: LocalResponse) -> None:
-    mapping, channels = spec.mapping, spec.mapping.shape[spec.channel_axis]
+    mapping = spec.mapping
     *outer, (start, stop) = task_ranges(k, mapping)
     source, origin = k.array(mapping.source), Site.origin(k, mapping.epilogue)
     factor, offset = (real_of_bits(k.coerce(bits, I64)) for bits in (spec.factor_bits, spec.offset_bits))
@@ -43,10 +48,8 @@ def normalize_locally(k: Kernel, spec: LocalResponse) -> None:
         for first, count in k.chunks(start, stop, k.lanes):
             corner = (*position, first)
             here, channel = source + offset_of(corner, mapping.source.strides), corner[spec.channel_axis]
-            last = channel + k.lanes - 1 if spec.channel_axis == len(outer) else channel
             total = k.var(k.constant(0, here.loaded.vector(k.lanes)))
-            for tap in k.range(maximum(-spec.before, -last), minimum(spec.after + 1, channels - channel)):
-                neighbour = _neighbour(k, spec, here, channel, tap, count)
+            for neighbour in _window(k, spec, here, channel, count):
                 total.value = fused(neighbour, neighbour, total.value)
             base = fused(total.value, factor, offset)
             if spec.power_bits is None:

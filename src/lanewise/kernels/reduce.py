@@ -12,7 +12,7 @@ from lanewise.codegen.kernel import Kernel, Span, View, offset_of
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.shuffles import pick
 from lanewise.codegen.types import I64
-from lanewise.codegen.values import Index, Value, minimum
+from lanewise.codegen.values import Index, Value, is_static, minimum
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.floats import choose, fused, real_of_bits
 from lanewise.kernels.operations import evaluate
@@ -52,6 +52,13 @@ class Reduction(NamedTuple):
     written: tuple[int, ...]
     """How often each result is repeated along each reduced axis."""
     epilogues: tuple[Epilogue, ...]
+    ahead: int | None
+    """From an element of the source to the one to prefetch."""
+
+    @property
+    def writes_rows_together(self) -> bool:
+        """One vector holds a value of each member."""
+        return self.lanes_along and self.writes != "map" and all(is_static(count, 1) for count in self.written)
 
     @property
     def lane_axis(self) -> int:
@@ -70,10 +77,26 @@ class _Place(NamedTuple):
     """Its place in scratch memory."""
 
 
-def _within_lanes(vector: Value, reducer: Reducer) -> Value:
-    while (lanes := vector.type.lanes) > 1:
-        vector = reducer.combine(pick([vector], range(lanes // 2)), pick([vector], range(lanes // 2, lanes)))
-    return vector.k.pure(vector.type.element, f"extractelement {vector.typed}, i64 0")
+def _within_lanes(vectors: Sequence[Value], reducer: Reducer) -> list[Value]:
+    """Reduces each vector to a scalar. While there are several, each step packs two into one."""
+    level, segment = list(vectors), vectors[0].type.lanes
+    while segment > 1:
+        segment, groups = segment // 2, [level[first : first + 2] for first in range(0, len(level), 2)]
+        low = [lane for lane in range(len(groups[0]) * level[0].type.lanes) if not lane & segment]
+        level = [reducer.combine(pick(group, low), pick(group, [lane + segment for lane in low])) for group in groups]
+    return [scalar for vector in level for scalar in _unpacked(vector)]
+
+
+def _unpacked(vector: Value) -> list[Value]:
+    element = vector.type.element
+    return [vector.k.pure(element, f"extractelement {vector.typed}, i64 {lane}") for lane in range(vector.type.lanes)]
+
+
+def _packed(scalars: Sequence[Value]) -> Value:
+    vector = scalars[0].splat(len(scalars))
+    for lane, scalar in enumerate(scalars[1:], 1):
+        vector = vector.k.pure(vector.type, f"insertelement {vector.typed}, {scalar.typed}, i64 {lane}")
+    return vector
 
 
 def _advance(steps: Steps, totals: Sequence[Value] | None) -> Pass | Sequence[Value]:
@@ -86,11 +109,14 @@ def _advance(steps: Steps, totals: Sequence[Value] | None) -> Pass | Sequence[Va
 class _Tile:
     """The groups that are taken in step."""
 
-    def __init__(self, k: Kernel, spec: Reduction, corner: Sequence[Index], members: Sequence[Span]) -> None:
+    def __init__(
+        self, k: Kernel, spec: Reduction, corner: Sequence[Index], part: Sequence[Index], members: Sequence[Span]
+    ) -> None:
         self.k, self.spec, self.members = k, spec, members
         self.statistic, self.chains = STATISTICS[spec.statistic], max(1, chains_on(k.target) // len(members))
         self.corners = [(*corner[: spec.kept - 1], first, *corner[spec.kept :]) for first, _ in members]
         self.sources = [[k.array(view) + offset_of(at, view.strides) for view in spec.sources] for at in self.corners]
+        self.sites = [[Site.origin(k, e).at(*at[: spec.kept], *part) for e in spec.epilogues] for at in self.corners]
         self.scratch = k.scratch([0])[0].of(k.real)
         self.holds: Literal["nothing", "elements", "terms"] = "nothing"
 
@@ -134,16 +160,27 @@ class _Tile:
             for pointer, view in zip(self.sources[place.member], spec.sources, strict=True)
         ]
 
-    def fold(self, passes: Sequence[Pass], sizes: Sequence[Index]) -> list[list[Value]]:
+    def prefetch_next(self, places: Sequence[_Place]) -> None:
+        for place in places if self.spec.ahead is not None else ():
+            offset = offset_of(place.position, self.spec.sources[0].strides[self.spec.kept :]) + self.spec.ahead
+            (self.sources[place.member][0] + offset).prefetch()
+
+    def prefetch_destination(self, places: Sequence[_Place]) -> None:
+        for place in places if self.spec.ahead is not None else ():
+            self.sites[place.member][0].at(*[0] * self.spec.kept, *place.position).destination.prefetch(write=True)
+
+    def fold(self, passes: Sequence[Pass], sizes: Sequence[Index], is_last: bool) -> list[list[Value]]:
         """Gives the total of each term, for each member."""
         k, spec, (reducer, terms, keeps) = self.k, self.spec, passes[0]
         keeps, copies = keeps and spec.writes == "map", spec.copies and self.holds == "nothing"
         identity, cursor = k.constant(reducer.identity, self.scratch.vector), k.var(0)
-        keys = [(member, term) for member in range(len(passes)) for term in range(len(terms))]
+        keys = [(member, term) for term in range(len(terms)) for member in range(len(passes))]
         running = {key: [k.var(identity) for _ in range(self.chains)] for key in keys}
         totals = {key: k.var(identity) for key in keys}
 
         def add(places: list[_Place]) -> None:
+            if is_last:
+                (self.prefetch_destination if spec.writes == "map" else self.prefetch_next)(places)
             for place, elements in zip(places, [*map(self.load, places)], strict=True):
                 values = [term(*elements) for term in passes[place.member].terms]
                 if keeps or copies:
@@ -168,30 +205,30 @@ class _Tile:
                     for held in running[key]:
                         held.value = identity
         self.holds = "terms" if keeps else "elements" if copies else self.holds
-        found = {key: totals[key].value if spec.is_long else joined(key) for key in keys}
-        if spec.lanes_along:
-            found = {key: _within_lanes(vector, reducer) for key, vector in found.items()}
-        return [[found[member, term] for term in range(len(terms))] for member in range(len(passes))]
+        found = [totals[key].value if spec.is_long else joined(key) for key in keys]
+        found = _within_lanes(found, reducer) if spec.lanes_along else found
+        return [found[member :: len(passes)] for member in range(len(passes))]
 
     def measure(self, group: Group, sizes: Sequence[Index]) -> list[Sequence[Value]]:
         """Gives each member's state."""
         start = self.statistic.measure if self.spec.whole_size is None else self.statistic.merge
         runs = [start(group) for _ in self.members]
         answers = [_advance(run, None) for run in runs]
-        while passes := [answer for answer in answers if isinstance(answer, Pass)]:
-            answers = list(map(_advance, runs, self.fold(passes, sizes)))
+        for left in reversed(range(self.statistic.passes)):
+            answers = list(map(_advance, runs, self.fold(answers, sizes, is_last=not left)))  # type: ignore[arg-type]
         return answers  # type: ignore[return-value]
 
-    def write(self, values: Sequence[Sequence[Value]], part: Sequence[Index], sizes: Sequence[Index]) -> None:
-        k, spec, cursor = self.k, self.spec, self.k.var(0)
+    def write(self, values: Sequence[Sequence[Value]], sizes: Sequence[Index]) -> None:
+        """Repeats each member's values, or with them maps its elements."""
+        k, spec, cursor, sites = self.k, self.spec, self.k.var(0), self.sites
         vectors = [[value.splat(k.lanes) for value in own] for own in values]
-        sites = [[Site.origin(k, each).at(*at[: spec.kept], *part) for each in spec.epilogues] for at in self.corners]
         operation = self.statistic.operation_on_kept if self.holds == "terms" else self.statistic.operation
         chains = self.chains if spec.writes == "map" and spec.lanes_along else 1
         for outer in k.grid([(0, size) for size in sizes[:-1]]):
             for places in self.walk(outer, 0, sizes[-1], cursor, chains):
                 results = [vectors[place.member] for place in places]
                 if spec.writes == "map":
+                    self.prefetch_next(places)
                     results = [[evaluate(operation, [*self.load(p), *vectors[p.member]])] for p in places]
                 for place, own in zip(places, results, strict=True):
                     for site, result in zip(sites[place.member], own, strict=True):
@@ -202,8 +239,8 @@ def _members(k: Kernel, spec: Reduction, start: Index, stop: Index) -> Iterator[
     if not spec.lanes_along:
         yield from k.vector_spans(start, stop, spec.members)
         return
-    for first in k.range(start, stop, spec.members):  # past the end, the last row is taken again
-        yield [(minimum(first + row, stop - 1) if row else first, None) for row in range(spec.members)]
+    for first in k.range(start, stop, spec.members):  # the last tile may take some rows again
+        yield [(minimum(first, spec.shape[spec.kept - 1] - spec.members) + row, None) for row in range(spec.members)]
 
 
 def reduce_then_map(k: Kernel, spec: Reduction) -> None:
@@ -216,8 +253,17 @@ def reduce_then_map(k: Kernel, spec: Reduction) -> None:
     part = [numbers[axis] for axis in range(spec.kept, len(spec.shape))]
     for position in k.grid(ranges[: spec.kept - 1]):
         for members in _members(k, spec, *ranges[spec.kept - 1]):
-            tile = _Tile(k, spec, (*position, 0, *starts), members)
+            tile = _Tile(k, spec, (*position, 0, *starts), part, members)
             values = tile.measure(group, sizes)
+            if spec.lanes_along:
+                values = [[_packed(scalars) for scalars in zip(*values, strict=True)]]
             if spec.writes != "states":
                 values = [tile.statistic.finish(group, *state) for state in values]
-            tile.write(values, part, sizes if spec.writes == "map" else spec.written)
+            if spec.writes_rows_together:
+                for site, vector in zip(tile.sites[0], values[0], strict=True):
+                    widened = pick([vector], [lane % spec.members for lane in range(k.lanes)])
+                    site.write(widened, spec.kept - 1, spec.members)
+                continue
+            if spec.lanes_along:
+                values = list(zip(*map(_unpacked, values[0]), strict=True))
+            tile.write(values, sizes if spec.writes == "map" else spec.written)

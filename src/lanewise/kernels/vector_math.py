@@ -29,7 +29,10 @@ from lanewise.kernels.floats import (
 )
 from lanewise.kernels.trigonometry import cos, sin
 
-__all__ = ["cos", "erf", "exp", "exp_of_negative", "expm1", "log", "log1p", "pow", "sigmoid", "sin", "sqrt", "tanh"]
+__all__ = [
+    "bounded_exp2", "cos", "erf", "exp", "exp_of_negative", "expm1", "log", "log1p", "pow", "sigmoid", "sin", "sqrt",
+    "tanh",
+]  # fmt: skip
 
 # Minimax fits, each weighted for the relative error of the function that it serves.
 _EXP = Polynomial(
@@ -39,6 +42,13 @@ _EXP = Polynomial(
      2.5056860160845263e-08),
 )  # fmt: skip
 """(exp(r) − 1 − r) / r², for |r| up to log(2) / 2."""
+_EXP2 = Polynomial(
+    (0.693147, 0.24022242, 0.05550731, 0.009671487, 0.0013265511),
+    (0.6931471805599453, 0.2402265069591013, 0.055504108664820105, 0.009618129107594247, 0.0013333558146771123,
+     0.00015403530456970855, 1.5252733495760904e-05, 1.3215435345632228e-06, 1.0178198675458978e-07,
+     7.073773298484262e-09, 4.434884756648807e-10),
+)  # fmt: skip
+"""(2ʳ − 1) / r, for |r| up to 1/2."""
 _LOG = Polynomial(
     (0.66666776, 0.3997752, 0.298723),
     (0.6666666666666735, 0.39999999999413155, 0.2857142874275974, 0.22222198531773568, 0.1818356663646927,
@@ -106,6 +116,14 @@ def exp_of_negative(x: Value) -> Value:
     """A cheaper `exp`, for x that is NaN or at most 40. Within 1.5 ulp."""
     exponent, r = _split_exponent(maximum(x, _exp_range(x)[0]), format_of(x).bias + _HEADROOM)
     return _small_exp(r, 2.0**-_HEADROOM) * power_of_two(exponent)
+
+
+def bounded_exp2(x: Value) -> Value:
+    """The cheapest: x must be from 63 below the least normal exponent up to 0. Within 3 ulp."""
+    shift = rounding_shift(x) + format_of(x).bias + _HEADROOM
+    shifted = x + shift
+    coefficients = [2.0**-_HEADROOM * coefficient for coefficient in (1, *_EXP2.coefficients(x))]
+    return horner(x - (shifted - shift), coefficients) * power_of_two(bits_of(shifted))
 
 
 def expm1(x: Value) -> Value:

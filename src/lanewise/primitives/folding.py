@@ -24,14 +24,16 @@ from lanewise.primitives.reorder import plan_copy
 _TASK_ELEMENTS = 8192
 _PART_ELEMENTS = 8192
 """Of a part with lanes along it."""
-_PART_ROWS = 64
+_PART_ROWS = 128
 """Of a part with lanes across it."""
 _CACHED_BYTES = 1 << 20
 """A tile up to this size is mapped by the task that measured it."""
+_PREFETCHED_BYTES = 4096
 _ENOUGH_TILES = 16
 _SHORT_ROW = 512
 _SHORT_RUN = 32
-_COSTLY_POST = 48
+_COSTLY = 48
+"""Code for one vector that is longer than this is not repeated for several members."""
 
 
 class Measure(NamedTuple):
@@ -69,7 +71,8 @@ class _Folding(NamedTuple):
         """A group is many short pieces, which lie side by side with those of the next group."""
         x, is_stacked = self.sources[0], self.group_size >= _SHORT_RUN * self.shape[-1] > 0
         is_abreast = x.strides[self.kept - 1] == x.strides[-1] * x.shape[-1]
-        return self.lanes_along and is_stacked and is_abreast and self.shape[-1] < _SHORT_RUN
+        is_ragged = self.shape[-1] % _SHORT_RUN and self.shape[-1] < 4 * _SHORT_RUN
+        return self.lanes_along and is_stacked and is_abreast and bool(is_ragged)
 
 
 def _normal_form(x: Tensor, axes: Collection[int], destination: Destination) -> tuple[_Folding, Destination]:
@@ -95,6 +98,28 @@ def _vectors(planner: Planner, folding: _Folding, sizes: Sequence[int]) -> int:
     return math.prod(sizes[:-1]) * (math.ceil(sizes[-1] / planner.target.lanes) if folding.lanes_along else sizes[-1])
 
 
+def _members(planner: Planner, folding: _Folding, part: Sequence[int], passes: int) -> int:
+    """Short rows are taken in step, so that they hide each other's latency and share the reduction of lanes."""
+    chains, size = chains_on(planner.target), math.prod(part)
+    if not folding.lanes_along:
+        return chains
+    rows = min(2 * chains if passes == 1 and chains > 1 else chains, planner.target.lanes)
+    is_short = size <= _SHORT_ROW or (part[-1] < _SHORT_ROW // 4 and size <= _PART_ELEMENTS)
+    return rows if is_short and folding.shape[folding.kept - 1] >= rows else 1
+
+
+def _ahead(folding: _Folding, part: Sequence[int], width: int, passes: int) -> int | None:
+    """The distance to the next tile, or along a row that is read once. None is for what is in cache."""
+    x, kept = folding.sources[0], folding.kept
+    if folding.whole_size or x.size * x.dtype.itemsize <= _CACHED_BYTES:
+        return None
+    if folding.lanes_along and passes == 1 and width == 1:
+        return Runtime(_PREFETCHED_BYTES // x.dtype.itemsize)
+    steps = [*[1] * (kept - 1), width, *part]
+    moving = [axis for axis in folding.order if steps[axis] < x.shape[axis]]
+    return Runtime(steps[moving[-1]] * x.strides[moving[-1]]) if moving else None
+
+
 def _add(
     planner: Planner,
     measure: Measure,
@@ -106,14 +131,13 @@ def _add(
     x, kept, lanes, statistic = folding.sources[0], folding.kept, planner.target.lanes, STATISTICS[measure.statistic]
     part_size, width, vectors = math.prod(part), _tile_width(planner, folding), _vectors(planner, folding, part)
     post_cost = cost_of(destinations[0].program) if writes == "map" else 0
-    is_abreast = not folding.lanes_along or (part_size <= _SHORT_ROW and x.shape[kept - 1] >= chains_on(planner.target))
-    members = (
-        chains_on(planner.target) if is_abreast and post_cost < _COSTLY_POST and statistic.cycles < _COSTLY_POST else 1
-    )
-    block = [*box_blocks(x.shape[:kept], _TASK_ELEMENTS / part_size, max(width, members)), *part]
+    passes = statistic.passes + (writes == "map")
+    members = _members(planner, folding, part, passes) if max(post_cost, statistic.cycles) < _COSTLY else 1
+    weight = 1 if folding.whole_size is None else 2 * statistic.states  # a state may lie in another core's cache
+    block = [*box_blocks(x.shape[:kept], _TASK_ELEMENTS / part_size / weight, max(width, members)), *part]
     blocks = [math.ceil(size / step) or 1 for size, step in zip(x.shape, block, strict=True)]
     is_plain = folding.lanes_along and x.strides[-1] == 1 and is_cheap_to_read(x.dtype, planner.target)
-    copies = folding.whole_size is None and statistic.passes + (writes == "map") > 1 and not is_plain
+    copies = folding.whole_size is None and passes > 1 and not is_plain
     repeats = zip(x.shape[kept:], destinations[0].tensor.strides[kept:], strict=True)
     spec = Reduction(
         statistic=measure.statistic,
@@ -130,15 +154,18 @@ def _add(
         copies=copies,
         writes=writes,
         written=tuple(Runtime(size) if writes == "results" and stride and size > 1 else 1 for size, stride in repeats),
-        epilogues=tuple(destination.epilogue(folding.lane_axis) for destination in destinations),
+        epilogues=(),
+        ahead=_ahead(folding, part, members * (1 if folding.lanes_along else lanes), passes),
     )
+    written_axis = kept - 1 if spec.writes_rows_together else folding.lane_axis
+    spec = spec._replace(epilogues=tuple(destination.epilogue(written_axis) for destination in destinations))
     rows = math.prod(x.shape[: kept - 1]) * math.ceil(x.shape[kept - 1] / (1 if folding.lanes_along else lanes))
     uses_scratch = copies or (writes == "map" and statistic.operation_on_kept)
     planner.add(
         reduce_then_map,
         spec,
         tasks=math.prod(blocks),
-        cycles=rows * math.prod(blocks[kept:]) * (vectors * (statistic.cycles + 1 + post_cost / 2) + 10),
+        cycles=rows * math.prod(blocks[kept:]) * (vectors * weight * (statistic.cycles + 1 + post_cost / 2) + 10),
         description=f"{measure.statistic}{' of parts' * (writes == 'states')}, "
         f"with lanes {'along' if folding.lanes_along else 'across'} the groups",
         scratch=[vectors * members * lanes * planner.real.itemsize if uses_scratch else 0],
@@ -174,14 +201,12 @@ def _measure_stacks(planner: Planner, measure: Measure, folding: _Folding) -> _F
 
 def _should_cut(planner: Planner, folding: _Folding) -> bool:
     tiles = count_blocks(folding.shape[: folding.kept], [1] * (folding.kept - 1) + [_tile_width(planner, folding)])
-    is_first = folding.whole_size is None
-    if folding.lanes_along:
-        too_long = _vectors(planner, folding, folding.shape[folding.kept :]) > 4 * LONGEST_CHAIN**2
-        too_long |= (
-            math.prod(folding.shape[folding.kept : -1]) > 4 * LONGEST_CHAIN and folding.group_size > _PART_ELEMENTS * 2
-        )
-        return too_long or (tiles < _ENOUGH_TILES and folding.group_size >= 4 * _PART_ELEMENTS)
-    return folding.group_size >= _PART_ROWS * (4 if is_first else 16)
+    if not folding.lanes_along:
+        return folding.group_size >= _PART_ROWS * (2 if folding.whole_size is None else 8)
+    *outer, last = folding.shape[folding.kept :]
+    chains = math.prod(outer) * math.ceil(last / planner.target.lanes / LONGEST_CHAIN)
+    would_drift = chains > 4 * LONGEST_CHAIN  # the total of so many chains is itself a long sum
+    return (would_drift or tiles < _ENOUGH_TILES) and folding.group_size >= 4 * _PART_ELEMENTS
 
 
 def _plan_results(planner: Planner, measure: Measure, folding: _Folding, destinations: Sequence[Destination]) -> None:

@@ -18,6 +18,8 @@ from lanewise.primitives.folding import Measure, plan_normalization, plan_reduct
 from lanewise.primitives.planner import Described, Destination, Outcome, Planner, box_blocks, count_blocks, view_of
 from lanewise.primitives.reorder import TASK_ELEMENTS, plan_copy
 
+_UNROLLED_WINDOW = 9
+
 
 def _outcome(problem: Described, x: Tensor) -> Outcome:
     return Outcome(problem, x.shape, order_of(x.shape, x.strides), x.dtype)
@@ -143,11 +145,14 @@ class LocalResponseNorm(NamedTuple):
         block = box_blocks(x.shape, TASK_ELEMENTS / 4, lanes)
         epilogue = destination.with_tensors(others).epilogue(-1)
         mapping = Mapping(tuple(map(Runtime, x.shape)), tuple(map(Runtime, block)), view_of(x, -1), epilogue, False)
+        before, after = self.size // 2, (self.size - 1) // 2
+        if self.size > _UNROLLED_WINDOW:
+            before, after = (Runtime(min(reach, problem.shape[1])) for reach in (before, after))
         spec = LocalResponse(
             mapping,
             channel_axis=len(x.shape) - from_end,
-            before=Runtime(self.size // 2),
-            after=Runtime((self.size - 1) // 2),
+            before=before,
+            after=after,
             factor_bits=Runtime(bits_of_real(self.alpha / self.size)),
             offset_bits=Runtime(bits_of_real(self.k)),
             power_bits=None if self.beta == 0.75 else Runtime(bits_of_real(self.beta)),
