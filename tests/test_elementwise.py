@@ -198,7 +198,15 @@ def test_numpy_functions_and_powers_inside_post():
     def formula(y):
         smooth = np.exp(y) + np.expm1(y) * np.tanh(y) - np.log(np.fabs(y)) + np.log1p(np.sqrt(y * y)) + np.sin(y)
         steps = np.floor(y) + np.ceil(y) * np.trunc(y) + np.rint(y) * np.sign(y) + np.round(y, decimals=0) + y.round()
-        return smooth + steps + np.cos(y) + 2**y + abs(y) ** 1.5 + np.power(3, np.positive(y)) + np.reciprocal(9 + y)
+        return (
+            smooth
+            + steps
+            + np.cos(y)
+            + 2**y
+            + abs(y) ** np.full(1, 1.5)
+            + np.power(3, np.positive(y))
+            + np.reciprocal(9 + y)
+        )
 
     x = normal(70)
     assert_within_bound(lw.reorder(x, post=formula), formula(widened(x)))

@@ -126,6 +126,11 @@ def test_a_long_sum_of_equal_terms_stays_accurate(shape, axis):
     assert_within_bound(lw.reduce(x, "mean", axis), x.mean(axis, f64))
 
 
+def test_a_group_of_many_short_runs_stays_accurate():
+    values = np.resize(f32([0.1, 0.1, -0.1, -0.1]), (1, 90_000, 2)).transpose(0, 2, 1)
+    check(Case("group_norm", channels_last(1, 2, 90_000), (1,), [(2,)]), values=values)
+
+
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.function in LEVELLED])
 def test_a_variance_is_stable(name):
     case = CASES[name]

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from lanewise.api.arrays import as_array
+from lanewise.api.arrays import as_array, dtype_of
 from lanewise.api.dispatch import Post
 from lanewise.api.formulas import Function, Gives, elementwise
 from lanewise.core import expression
@@ -159,7 +159,7 @@ def prelu(x: Any, weight: Any, *, post: Post | None = None, dtype: Any = None, o
     else:
         x, weight = as_array("x", x), as_array("weight", weight)
         weight = weight.reshape(expression.per_channel_shape(weight.shape, x.shape))
-        dtype = x.dtype if dtype is None and post is None and x.dtype.kind in "fV" else dtype
+        dtype = x.dtype if dtype is None and post is None and dtype_of(x.dtype).kind == "float" else dtype
     return leaky_relu(x, weight, post=post, dtype=dtype, out=out)
 
 

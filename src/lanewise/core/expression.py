@@ -57,8 +57,6 @@ class Expression:
         return apply("logical_not", self)
 
     def __pow__(self, exponent: Any) -> Any:
-        if isinstance(exponent, np.ndarray):
-            raise TypeError("post raises to the power of an array; use lanewise.pow")
         return power(self, exponent)
 
     def __rpow__(self, base: Any) -> Any:

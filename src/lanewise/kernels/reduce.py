@@ -11,7 +11,7 @@ from lanewise.codegen.function import Variable
 from lanewise.codegen.kernel import Kernel, Span, View, offset_of
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.shuffles import pick
-from lanewise.codegen.types import I64
+from lanewise.codegen.types import F64, I64
 from lanewise.codegen.values import Index, Value, is_static, minimum
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.floats import choose, fused, real_of_bits
@@ -20,7 +20,7 @@ from lanewise.kernels.statistics import STATISTICS, Group, Pass, Reducer, Steps,
 from lanewise.targets import Target
 
 LONGEST_CHAIN = 128
-"""Terms that one accumulator takes before it joins the total."""
+"""Terms that one accumulator takes before it joins the total, which is a float64 if joining rounds."""
 
 
 def chains_on(target: Target) -> int:
@@ -161,7 +161,9 @@ class _Tile:
         ]
 
     def prefetch_next(self, places: Sequence[_Place]) -> None:
-        for place in places if self.spec.ahead is not None else ():
+        if self.spec.ahead is None:
+            return
+        for place in places:
             offset = offset_of(place.position, self.spec.sources[0].strides[self.spec.kept :]) + self.spec.ahead
             (self.sources[place.member][0] + offset).prefetch()
 
@@ -176,7 +178,8 @@ class _Tile:
         identity, cursor = k.constant(reducer.identity, self.scratch.vector), k.var(0)
         keys = [(member, term) for term in range(len(terms)) for member in range(len(passes))]
         running = {key: [k.var(identity) for _ in range(self.chains)] for key in keys}
-        totals = {key: k.var(identity) for key in keys}
+        wide = F64 if reducer.rounds else k.real
+        totals = {key: k.var(identity.to(wide)) for key in keys}
 
         def add(places: list[_Place]) -> None:
             if is_last:
@@ -201,11 +204,11 @@ class _Tile:
                 for places in self.walk(outer, start, stop, cursor, self.chains):
                     add(places)
                 for key in keys * spec.is_long:
-                    totals[key].value = reducer.combine(totals[key].value, joined(key))
+                    totals[key].value = reducer.combine(totals[key].value, joined(key).to(wide))
                     for held in running[key]:
                         held.value = identity
         self.holds = "terms" if keeps else "elements" if copies else self.holds
-        found = [totals[key].value if spec.is_long else joined(key) for key in keys]
+        found = [totals[key].value.to(k.real) if spec.is_long else joined(key) for key in keys]
         found = _within_lanes(found, reducer) if spec.lanes_along else found
         return [found[member :: len(passes)] for member in range(len(passes))]
 

@@ -19,6 +19,7 @@ from lanewise.kernels.vector_math import exp_of_negative, log, pow, sqrt
 class Reducer(NamedTuple):
     identity: float
     combine: Callable[[Value, Value], Value]
+    rounds: bool = False
 
 
 def _quick_maximum(a: Value, b: Value) -> Value:
@@ -26,7 +27,7 @@ def _quick_maximum(a: Value, b: Value) -> Value:
     return choose(a > b, a, b) if a.k.target.nan_in_maximum == "depends on order" else a.k.intrinsic("maxnum", a, b)
 
 
-_SUM, _PRODUCT = Reducer(0, operator.add), Reducer(1, operator.mul)
+_SUM, _PRODUCT = Reducer(0, operator.add, rounds=True), Reducer(1, operator.mul, rounds=True)
 _MAX, _MIN = Reducer(-math.inf, maximum), Reducer(math.inf, minimum)
 
 

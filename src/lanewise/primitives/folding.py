@@ -203,10 +203,7 @@ def _should_cut(planner: Planner, folding: _Folding) -> bool:
     tiles = count_blocks(folding.shape[: folding.kept], [1] * (folding.kept - 1) + [_tile_width(planner, folding)])
     if not folding.lanes_along:
         return folding.group_size >= _PART_ROWS * (2 if folding.whole_size is None else 8)
-    *outer, last = folding.shape[folding.kept :]
-    chains = math.prod(outer) * math.ceil(last / planner.target.lanes / LONGEST_CHAIN)
-    would_drift = chains > 4 * LONGEST_CHAIN  # the total of so many chains is itself a long sum
-    return (would_drift or tiles < _ENOUGH_TILES) and folding.group_size >= 4 * _PART_ELEMENTS
+    return tiles < _ENOUGH_TILES and folding.group_size >= 4 * _PART_ELEMENTS
 
 
 def _plan_results(planner: Planner, measure: Measure, folding: _Folding, destinations: Sequence[Destination]) -> None:

@@ -146,7 +146,7 @@ class LocalResponseNorm(NamedTuple):
         epilogue = destination.with_tensors(others).epilogue(-1)
         mapping = Mapping(tuple(map(Runtime, x.shape)), tuple(map(Runtime, block)), view_of(x, -1), epilogue, False)
         before, after = self.size // 2, (self.size - 1) // 2
-        if self.size > _UNROLLED_WINDOW:
+        if self.size > min(_UNROLLED_WINDOW, planner.target.registers // 3):
             before, after = (Runtime(min(reach, problem.shape[1])) for reach in (before, after))
         spec = LocalResponse(
             mapping,
