@@ -224,6 +224,8 @@ def test_prelu_takes_a_vector_along_the_channels(weight):
     x = guarded(channels_last(2, 5, 3, 5), normal(2, 5, 3, 5))
     expected = FUNCTIONS["prelu"](x, weight)
     assert_equal(lw.prelu(x, weight), expected)
+    assert_equal(lw.reorder(x, post=lambda y: lw.prelu(y, weight)), expected)
+    assert_equal(lw.MaxPool(1, post=lw.prelu)(x, weight), expected)
 
 
 @pytest.mark.quick
@@ -285,6 +287,7 @@ def test_a_repeated_call_sees_its_own_arguments():
         (lambda x: lw.relu(x.astype(np.int64)), TypeError, "x is int64"),
         (lambda x: lw.gt(x, 0, out=x), TypeError, "bool"),
         (lambda x: lw.prelu(x, x[0, :2]), ValueError, "weight"),
+        (lambda x: lw.reorder(x, post=lambda y: lw.prelu(y, x[0, :2])), ValueError, "weight"),
     ],
 )
 def test_a_wrong_argument(wrong, error, word):

@@ -34,15 +34,19 @@ class _Formula:
     def __init__(self, compute: Function, gives: Gives) -> None:
         self.compute, self.gives, self.signature = compute, gives, inspect.signature(compute)
         self.parameters = list(self.signature.parameters.values())
+        self._defaults = [parameter.default for parameter in self.parameters]
+        self._required = self._defaults.count(inspect.Parameter.empty)
 
     def bound(self, values: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         """Every argument in its place, as an array, a number, an option or an expression."""
-        try:
-            arguments = self.signature.bind(*values, **named)
-        except TypeError as error:
-            raise TypeError(f"{self.compute.__name__}(): {error}") from None
-        arguments.apply_defaults()
-        values = list(map(_normalised, self.parameters, arguments.args))
+        if named or not self._required <= len(values) <= len(self.parameters):
+            try:
+                arguments = self.signature.bind(*values, **named)
+            except TypeError as error:
+                raise TypeError(f"{self.compute.__name__}(): {error}") from None
+            arguments.apply_defaults()
+            values = arguments.args
+        values = [*map(_normalised, self.parameters, values), *self._defaults[len(values) :]]
         if not any(isinstance(value, (*ARRAYS, Expression)) for value in values):
             values[0] = as_array(self.parameters[0].name, values[0])
         return values
@@ -52,7 +56,11 @@ def _normalised(parameter: inspect.Parameter, value: Any) -> Any:
     is_option = type(parameter.default) is str or (value is None and parameter.default is None)
     if is_option and not isinstance(value, str | None):
         raise TypeError(f"{parameter.name} must be a string, not {value!r}")
-    return value if is_option or isinstance(value, numbers.Real | Expression) else as_array(parameter.name, value)
+    return (
+        value
+        if is_option or isinstance(value, (Expression, float, int, numbers.Real))
+        else as_array(parameter.name, value)
+    )
 
 
 def _key(value: Any) -> tuple[Any, Any]:
@@ -154,8 +162,7 @@ def _run_for_truths(shaped: _Shaped, values: Sequence[Any], out: Any) -> Any:
     return out
 
 
-def _run_with_post(formula: _Formula, values: list[Any], post: Post, dtype: Any, out: Any) -> Any:
-    shaped = _shaped(formula, values, dtype is not None)
+def _run_with_post(formula: _Formula, shaped: _Shaped, values: Sequence[Any], post: Post, dtype: Any, out: Any) -> Any:
     source, before, after = _source(shaped, values), values[: shaped.main], values[shaped.main + 1 :]
 
     def whole(y: Expression) -> Any:
@@ -183,13 +190,14 @@ def elementwise(compute: Function, gives: Gives = "float") -> Function:
                 if out is not None or dtype is not None:
                     raise TypeError("out and dtype have no meaning inside post; give them to the outer call")
                 return compute(*values) if post is None else checked_post(post)(compute(*values))
-            if post is not None:
-                return _run_with_post(formula, list(values), checked_post(post), dtype, out)
-            shaped = _shaped(formula, list(values), dtype is not None)
-            if _can_repeat(given, values):
+            if shaped is None:
+                shaped = _shaped(formula, list(values), dtype is not None)
                 if len(known) >= _TRACES:
                     known.clear()
-                known[key] = shaped
+                if _can_repeat(given, values):
+                    known[key] = shaped
+            if post is not None:
+                return _run_with_post(formula, shaped, values, checked_post(post), dtype, out)
         asked = None if dtype is None else asked_dtype(dtype)
         if gives == "truth" and asked in (None, _BOOL):
             return _run_for_truths(shaped, values, out)

@@ -136,7 +136,7 @@ def _add(
     weight = 1 if folding.whole_size is None else 2 * statistic.states  # a state may lie in another core's cache
     block = [*box_blocks(x.shape[:kept], _TASK_ELEMENTS / part_size / weight, max(width, members)), *part]
     blocks = [math.ceil(size / step) or 1 for size, step in zip(x.shape, block, strict=True)]
-    is_plain = folding.lanes_along and x.strides[-1] == 1 and is_cheap_to_read(x.dtype, planner.target)
+    is_plain = x.strides[folding.lane_axis] == 1 and is_cheap_to_read(x.dtype, planner.target)
     copies = folding.whole_size is None and passes > 1 and not is_plain
     repeats = zip(x.shape[kept:], destinations[0].tensor.strides[kept:], strict=True)
     spec = Reduction(

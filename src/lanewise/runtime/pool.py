@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from lanewise.codegen.function import Function, Module
 from lanewise.codegen.kernel import NO_KEY
 from lanewise.codegen.memory import CACHE_LINE, Pointer
-from lanewise.codegen.types import ADDRESS, I8, I32, I64, Type
+from lanewise.codegen.types import ADDRESS, I32, I64, Type
 from lanewise.codegen.values import Index, Value, minimum, select
 from lanewise.runtime.plan import MAX_SLOTS, WORKSPACE_SLOT, Plan
 from lanewise.runtime.records import Record
