@@ -77,3 +77,10 @@ def reduce_each(vectors: Sequence[Value], operation: Literal["sum", "max"]) -> V
         halves = [[pick(pair, range(phase, 2 * lanes, 2)) for phase in (0, 1)] for pair in pairs]
         level = [even + odd if operation == "sum" else maximum(even, odd) for even, odd in halves]
     return level[0]
+
+
+def total_of_lanes(vector: Value) -> Value:
+    """A scalar. The order of the sum is LLVM's, which is fixed for a target."""
+    k, element, symbol = vector.k, vector.type.element, f"llvm.vector.reduce.fadd.{vector.type.suffix}"
+    k.module.declarations[symbol] = f"declare {element} @{symbol}({element}, {vector.type})"
+    return k.compute(element, f"call reassoc {element} @{symbol}({element} -0.0, {vector.typed})")

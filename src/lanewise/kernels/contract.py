@@ -16,14 +16,13 @@ from lanewise.kernels.contraction import Contraction, Scratch
 from lanewise.kernels.decoding import NIBBLES_IN_WORD, Decoder
 from lanewise.kernels.epilogue import Site
 from lanewise.kernels.sweep import flat_index
-from lanewise.kernels.tiles import Factors, decoding_tile, dot_tile, outer_tile
+from lanewise.kernels.tiles import Factors, decoding_tile, dot_tile, outer_tile, tile_heights
 from lanewise.kernels.transpose import Matrix, transpose_into, transposed_vectors
 
 Counts = list[Index | None]
 """For each vector across a panel, its number of lanes, where None is all."""
 
 _IMAGE, _PIXEL, _COLUMN = -3, -2, -1
-_EVENED_TILES = 4
 _A_PREFETCH_DISTANCE = 2048
 
 
@@ -103,7 +102,7 @@ class _Task:
                 factors = Factors([], rows.depth_stride, b, b_step, spec.b.strides[-3], runs, spec.words, spec.chains)
                 if spec.compensation:
                     factors = self._compensated(factors, spec.compensation, block, group)
-                for first, height in self._tiles(*group.rows):
+                for first, height in tile_heights(k, *group.rows, spec.tile_rows):
                     if spec.prefetches and not spec.dot:
                         # The first few tiles each fetch one cache line of the next block for each step of depth.
                         upcoming = select(fetched.value < spec.panel, (next_block + fetched.value).address, b.address)
@@ -127,18 +126,6 @@ class _Task:
                 k, matrix, reads_in_order=False, unrolled=self.spec.writes_from_registers
             ):
                 corner.moved(_PIXEL, pixel).moved(_COLUMN, column).write(vector, _PIXEL, count)
-
-    def _tiles(self, start: Index, stop: Index) -> Iterator[tuple[Index, Index]]:
-        """The last tiles share their rows evenly, since a lone row runs at a fraction of the speed."""
-        row = self.k.var(start)
-        for _ in self.k.repeat(lambda: row.value < stop):
-            first, tallest = row.value, self.spec.tile_rows
-            evened = self.k.var(tallest)
-            with self.k.when(stop - first <= _EVENED_TILES * tallest):
-                evened.value = ceil_div(stop - first, ceil_div(stop - first, tallest))
-            height = evened.value
-            yield first, height
-            row.value = first + height
 
     def _b_at(self, panel: Index, depth: Index) -> Pointer:
         if self.spec.decoding and self.spec.decoding.nibble_bias is not None:

@@ -19,7 +19,7 @@ from lanewise.codegen.values import Index, Truth, is_static, minimum, select
 from lanewise.kernels.contraction import Contraction, Line, Scratch, Staging
 from lanewise.kernels.sweep import Range, flat_index
 from lanewise.kernels.tiles import Run
-from lanewise.kernels.transpose import Matrix, transpose_into
+from lanewise.kernels.transpose import Matrix, copy_lines, transpose_into
 
 
 class Row(NamedTuple):
@@ -166,7 +166,8 @@ class Rows:
             elif staging.line:
                 self._unfold(source, (first, stop), staging.line, staging.depth, place, pitch)
             else:
-                self._convert(source, pixels, staging.depth, place, pitch)
+                pixel_stride, step = self._source_strides[-2:]
+                copy_lines(self._k, Matrix(source, pixel_stride, pixels, staging.depth, step), place, pitch)
             if self._spec.words and self._spec.words.a.kind == "float":  # a zero weight would not cancel a NaN
                 for pixel in self._k.range(pixels * (staging.depth % 2)):
                     place.of(place.element)[pixel * pitch + staging.depth] = 0
@@ -184,14 +185,6 @@ class Rows:
                     (vector,) = (window + start).load_phases(1, 1, valid)
                     mask = valid and valid.mask(0, 1)
                     (copy + start).store(vector if mask is None else select(mask, vector, padding))
-
-    def _convert(self, source: Pointer, pixels: Index, depth: Index, place: Pointer, pitch: Index) -> None:
-        k, (pixel_stride, step) = self._k, self._source_strides[-2:]
-        is_dense = (pixel_stride == depth * step) & (pitch == depth)
-        for line in k.range(select(is_dense, 1, pixels)):
-            for first, count in k.chunks(0, select(is_dense, pixels * depth, depth), k.lanes):
-                vector = (source + line * pixel_stride + first * step).load(count, stride=step)
-                (place + line * pitch + first).store(vector, count)
 
 
 def _append(table: Pointer, count: Variable, words: Sequence[Index]) -> None:

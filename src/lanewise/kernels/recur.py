@@ -75,7 +75,7 @@ class _Stage:
                 fetched = weights.at(select(is_fetching, (upcoming + line).address, weights.address))
                 rows = self.staged + tile.first * self.spec.pitch
                 operands = Operands(rows, self.spec.pitch, tile.size, self.depth, weights, fetched, self.sums)
-                multiply_block(k, f"{k.name}.{self.factor}", self.product, self.matrix.panels.dtype, operands)
+                multiply_block(k, self.product, self.matrix.panels.dtype, operands)
                 for m in k.range(tile.size):
                     self._finish_row(tile.first + m, block, self.sums + m * self.block_columns)
 

@@ -30,23 +30,11 @@ class Operands(NamedTuple):
     """Dense: row, gate, unit."""
 
 
-class _Subroutine(Kernel):
-    def __init__(self, caller: Kernel, name: str, arguments: Sequence[Value]) -> None:
-        Function.__init__(self, caller.module, caller.target, name, [each.type for each in arguments], None)
-        self.lanes = caller.lanes
-
-
-def multiply_block(k: Kernel, name: str, product: Product, dtype: DType, operands: Operands) -> None:
+def multiply_block(k: Kernel, product: Product, dtype: DType, operands: Operands) -> None:
     """A subroutine, since inline the formula's constants would take registers from the sums."""
-    arguments = [each.address if isinstance(each, Pointer) else k.coerce(each, I64) for each in operands]
-    inner = _Subroutine(k, name, arguments)
-    passed: list[Any] = [
-        Pointer(parameter, each.element) if isinstance(each, Pointer) else parameter
-        for each, parameter in zip(operands, inner.parameters, strict=True)
-    ]
-    given = Operands(*passed)
-    _multiply(inner, product, given._replace(weights=typed_pointer(given.weights.address, dtype)))
-    k.call(name, None, *arguments)
+    with k.apart(*operands) as (inner, *passed):
+        given = Operands(*passed)
+        _multiply(inner, product, given._replace(weights=typed_pointer(given.weights.address, dtype)))
 
 
 def _runs(k: Kernel, product: Product, depth: Index) -> Iterator[tuple[Index, Run]]:

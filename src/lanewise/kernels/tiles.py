@@ -9,13 +9,14 @@ from operator import add
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel
-from lanewise.codegen.memory import Pointer
-from lanewise.codegen.values import Index, Value, minimum, multiply_add
+from lanewise.codegen.memory import CACHE_LINE, Pointer
+from lanewise.codegen.values import Index, Value, ceil_div, minimum, multiply_add
 from lanewise.kernels.contraction import DotTile
 from lanewise.kernels.decoding import Decoder, decoded
 from lanewise.kernels.fold import Accumulator, Fold, across_lanes, settle
 from lanewise.targets import WordProduct
 
+_EVENED_TILES = 4
 _TOP_BITS = 0x80808080 - 2**32
 
 
@@ -25,6 +26,9 @@ class Run(NamedTuple):
     a_offset: Index
     b_offset: Index
     length: Index
+
+    def alone(self) -> Iterator[Run]:
+        yield self
 
 
 class Factors(NamedTuple):
@@ -48,6 +52,20 @@ class Factors(NamedTuple):
     """For a dot tile whose `b` is quantised."""
     upcoming: Pointer | None = None
     """Memory to fetch meanwhile, laid out as `b` is."""
+    upcoming_rate: int = 0
+    """If given, it is fetched in order instead, so many elements for each step of depth."""
+
+
+def tile_heights(k: Kernel, start: Index, stop: Index, tallest: int) -> Iterator[tuple[Index, Index]]:
+    """The last tiles share their rows evenly, since a lone row runs at a fraction of the speed."""
+    row = k.var(start)
+    for _ in k.repeat(lambda: row.value < stop):
+        first, evened = row.value, k.var(tallest)
+        with k.when(stop - first <= _EVENED_TILES * tallest):
+            evened.value = ceil_div(stop - first, ceil_div(stop - first, tallest))
+        height = evened.value
+        yield first, height
+        row.value = first + height
 
 
 def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[list[Value]]:
@@ -66,7 +84,8 @@ def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[li
                 if step:
                     k.settle([])
                 if f.upcoming:
-                    (f.upcoming + run.b_offset + (first + step) * f.b_step).prefetch(level=2)
+                    ahead = (first + step) * (f.upcoming_rate or f.b_step)
+                    (f.upcoming + run.b_offset + ahead).prefetch(f.upcoming_rate or 1, level=2)
                 vectors = [(columns + step * f.b_step + n * k.lanes).load(c) for n, c in enumerate(counts)]
                 for row, row_totals in zip(here, chains[step % f.chains], strict=True):
                     scalar = row[step * f.a_step]
@@ -74,6 +93,8 @@ def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[li
                         scalar = scalar.splat(k.lanes) ^ _TOP_BITS
                     for total, vector in zip(row_totals, vectors, strict=True):
                         total.add(vector, scalar)
+                    if f.words and (f.flips or not f.words.intrinsic):
+                        settle(k, row_totals)
     return _joined(chains)
 
 

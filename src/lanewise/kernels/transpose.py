@@ -64,6 +64,16 @@ def transpose_into(k: Kernel, matrix: Matrix, destination: Pointer, pitch: Index
         _transpose_square(k, square, destination + row + column * pitch, pitch)
 
 
+def copy_lines(k: Kernel, matrix: Matrix, destination: Pointer, pitch: Index) -> None:
+    """Without transposing, and with any step."""
+    start, stride, rows, columns, step = matrix
+    is_dense = (stride == columns * step) & (pitch == columns)
+    for row in k.range(select(is_dense, 1, rows)):
+        for first, count in k.chunks(0, select(is_dense, rows * columns, columns), k.lanes):
+            vector = (start + row * stride + first * step).load(count, stride=step)
+            (destination + row * pitch + first).store(vector, count)
+
+
 def _squares(k: Kernel, matrix: Matrix, reads_in_order: bool) -> Iterator[tuple[Index, Index, Matrix]]:
     start, stride, rows, columns, step = matrix
     for outer in k.range(0, rows if reads_in_order else columns, k.lanes):

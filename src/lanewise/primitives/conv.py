@@ -23,6 +23,7 @@ from lanewise.primitives.sliding import (
     suits_width_lanes,
 )
 from lanewise.primitives.staging import in_order, usable
+from lanewise.primitives.winograd import try_winograd
 from lanewise.primitives.words import FACTORS, choose_words, product_dtype
 
 _EXACT_INTEGER_SUM = 2**24 // 255**2  # products of bytes that float32 adds without rounding
@@ -153,11 +154,14 @@ def _plan_pixels_by_channels(
     """`x` is [image, group, channel, spatial…], and `weight` is [group, output, input, tap]."""
     (_, outputs, inputs, taps), lanes, spatial = weight.shape, planner.target.lanes, range(3, len(x.shape))
     a, b = x.transpose(1, 0, *spatial, 2), weight.transpose(0, 1, 3, 2)
+    written = destination.view(lambda tensor: tensor.transpose(1, 0, 3, 2))
+    is_planned, reason = try_winograd(planner, a, axes, b, written)
+    if is_planned:
+        return
     wants_dot = (outputs < lanes and axes[-1].kernel >= lanes // 2) or taps > LONGEST_OUTER_KERNEL
     if wants_dot and inputs > 1 and x.strides[-1] == 1 != x.strides[2]:
         # Terms lie side by side only along the width, so the channels become one more axis of the window.
         a, axes = x.transpose(1, 0, 2, *spatial).insert(len(x.shape)), (Axis(inputs, 1, inputs), *axes)
         b = in_order(planner, weight, (0, 1, 2, 3), expand=(2, 3)).merge(2, 4).insert(3)
-    written = destination.view(lambda tensor: tensor.transpose(1, 0, 3, 2))
-    name = "direct convolution, pixels by output channels"
+    name = "direct convolution, pixels by output channels" + reason
     plan_product(planner, a, axes, b, written, fixed_depth=True, fixed_columns=True, name=name)

@@ -18,7 +18,7 @@ from lanewise.targets import WordProduct
 _TASK_LINES = 64
 
 
-def pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType, group: int) -> Tensor:
+def pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType, group: int, zeroed: bool = False) -> Tensor:
     """[batch…, panel, column, tap, depth], stored with columns innermost, and padded to whole panels.
 
     Its depth, strides and offset count groups of elements, which lie side by side.
@@ -46,7 +46,7 @@ def pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType, group: in
             for part, where in copies
             for first, count, width in ((0, whole, block), (whole, 1, rest))
         ]
-    buffer = pack(planner, place.size, copies, zeroed=depth % group > 0)
+    buffer = pack(planner, place.size, copies, zeroed or depth % group > 0)
     groups = buffer.restride(shape, dense_strides(shape, order))._replace(offset=buffer.offset // group)
     return groups.broadcast((*b.shape[:axis], *shape[axis:]))
 

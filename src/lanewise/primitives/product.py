@@ -62,6 +62,7 @@ def plan_product(
     if words:
         target, depth = dataclasses.replace(target, lane_bits=32), math.ceil(elements / words.group)
         a_dtype, b_dtype, flip, in_place = words.a, words.b, flip_offset(words, a.dtype), as_words(a, words)
+        target = dataclasses.replace(target, product_temporaries=target.product_temporaries + bool(flip))
         if flip or a.dtype == a_dtype:
             a_dtype = a_dtype.as_bits
             a = a._replace(dtype=a_dtype)
