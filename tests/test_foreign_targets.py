@@ -86,8 +86,6 @@ def test_so_are_the_kernels_of_every_registered_form(name, machine):
 def test_so_are_those_with_dot_products(name, dtypes, target_name):
     steps = steps_of(CASES[name].typed(*dtypes).run_on_zeros, machine_named(target_name))
     assert any(hot_loops(step.source) for step in steps)
-    if (target_name, dtypes[0]) in [("neon+dotprod", u8), ("avx2+avxvnni", s8)] and spills(steps[-1].source):
-        pytest.xfail("flipping the activations' sign takes registers that the tile does not leave")
     for step in steps:
         assert_sound(step.source)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from fractions import Fraction
 from typing import NamedTuple
@@ -95,5 +96,6 @@ def _with_roots(roots: list[Fraction]) -> tuple[Fraction, ...]:
     """The coefficients of a polynomial, from the constant up to a leading 1."""
     coefficients = [Fraction(1)]
     for root in roots:
-        coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0], strict=True)]
+        padded = [Fraction(0), *coefficients, Fraction(0)]
+        coefficients = [low - root * high for low, high in itertools.pairwise(padded)]
     return tuple(coefficients)

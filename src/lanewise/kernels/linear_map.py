@@ -48,7 +48,9 @@ def map_grid(
         for position in k.grid([(0, 1 if each == axis else size) for each, size in enumerate(shape)]):
             read, written = (grid.start + offset_of(position, grid.strides) for grid in (source, place))
             loads = [
-                _remembered(k, functools.partial((read + n * source.strides[axis]).load, lanes if is_first else None, fill=0))
+                _remembered(
+                    k, functools.partial((read + n * source.strides[axis]).load, lanes if is_first else None, fill=0)
+                )
                 for n in range(len(matrix[0]))
             ]
             if is_first and see_inputs:
@@ -78,7 +80,9 @@ def _products(k: Kernel, matrix: Matrix, loads: list[Callable[[], Value]]) -> It
     for (left, a), (right, b) in itertools.pairwise(enumerate(zip(*matrix, strict=True))):
         if len(matrix) < len(loads) and _are_mirrored(a, b) and all(row[left][1] is loads[left] for row in rows):
             mixed = {
-                sign: _remembered(k, functools.partial(_sum, [(Fraction(1), loads[left]), (Fraction(sign), loads[right])]))
+                sign: _remembered(
+                    k, functools.partial(_sum, [(Fraction(1), loads[left]), (Fraction(sign), loads[right])])
+                )
                 for sign in (1, -1)
             }
             for row, x, y in zip(rows, a, b, strict=True):

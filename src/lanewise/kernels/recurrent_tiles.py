@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from lanewise.codegen.function import Function
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.typed import typed_pointer
-from lanewise.codegen.types import I64
-from lanewise.codegen.values import Index, Value, minimum
+from lanewise.codegen.values import Index, minimum
 from lanewise.core.dtypes import DType
 from lanewise.kernels.fold import LONGEST_FLOAT32_SUM
 from lanewise.kernels.recurrence import Product

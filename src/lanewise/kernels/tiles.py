@@ -9,7 +9,7 @@ from operator import add
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel
-from lanewise.codegen.memory import CACHE_LINE, Pointer
+from lanewise.codegen.memory import Pointer
 from lanewise.codegen.values import Index, Value, ceil_div, minimum, multiply_add
 from lanewise.kernels.contraction import DotTile
 from lanewise.kernels.decoding import Decoder, decoded

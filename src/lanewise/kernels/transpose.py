@@ -6,7 +6,7 @@ Each reads a matrix whose rows are contiguous or nearly so, a square of lanes by
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise.codegen.function import Function
 from lanewise.codegen.kernel import Kernel
@@ -21,8 +21,8 @@ class Matrix(NamedTuple):
     stride: Index
     rows: Index
     columns: Index
-    step: int = 1
-    """From one column to the next, at most MAX_SHUFFLED_STRIDE."""
+    step: Any = 1
+    """From one column to the next. For a transpose it is static, and at most MAX_SHUFFLED_STRIDE."""
 
 
 def transposed_vectors(

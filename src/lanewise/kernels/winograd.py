@@ -10,21 +10,21 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of
-from lanewise.codegen.memory import CACHE_LINE, Pointer
+from lanewise.codegen.memory import Pointer
 from lanewise.codegen.shuffles import total_of_lanes
 from lanewise.codegen.types import I8, I64
 from lanewise.codegen.values import Index, Value, ceil_div, clamp, maximum, minimum, multiply_add, select
-from lanewise.core.toom_cook import Filter, transforms
+from lanewise.core.toom_cook import Filter
 from lanewise.kernels.epilogue import Site
 from lanewise.kernels.fold import Accumulator, Fold
-from lanewise.kernels.winograd_products import multiply_positions
-from lanewise.kernels.linear_map import Grid, map_grid, temporary_size
+from lanewise.kernels.linear_map import Grid, map_grid
 from lanewise.kernels.sweep import Range, flat_index
-from lanewise.kernels.tiles import Factors, Run, outer_tile, tile_heights
+from lanewise.kernels.tiles import Factors, Run, outer_tile
 from lanewise.kernels.transpose import Matrix, copy_lines, transpose_into, transposed_vectors
+from lanewise.kernels.winograd_products import multiply_positions
 from lanewise.kernels.winograd_spec import Scratch, Winograd
 
 _PIXEL, _COLUMN = -2, -1
@@ -127,7 +127,7 @@ class _Task:
     def _stage(self, strip: _Strip) -> list[Range]:
         """Copies a strip's inputs, channels last and padded with zeros. Gives the part that is not padding."""
         k, spec, (*outer, last), pitch = self.k, self.spec, self.spec.filters, self.input_strides[-1]
-        extents = [*(shape.inputs for shape in outer), (strip.tiles * last.outputs - 1) * last.stride + last.kernel]
+        extents: list[Any] = [*(shape.inputs for shape in outer), (strip.tiles * last.outputs - 1) * last.stride + last.kernel]
         inside = [
             sweep._replace(kernel=extent, is_padded=True).taps(start)
             for sweep, extent, start in zip(spec.sweeps, extents, strip.origin, strict=True)
@@ -138,7 +138,9 @@ class _Task:
                 right = select((first <= index) & (index < stop), right, left)
             source, place = self._pixel_at(strip.image, strip.origin, [*position, left]), line + left * pitch
             if spec.transposed_step:
-                transpose_into(k, Matrix(source, spec.a.strides[-1], spec.depth, right - left, spec.transposed_step), place, pitch)
+                transpose_into(
+                    k, Matrix(source, spec.a.strides[-1], spec.depth, right - left, spec.transposed_step), place, pitch
+                )
             else:
                 step = spec.a.strides[-2] * spec.sweeps[-1].dilation
                 copy_lines(k, Matrix(source, step, right - left, spec.depth, spec.a.strides[-1]), place, pitch)
@@ -203,7 +205,10 @@ class _Task:
         k, spec, strides = self.k, self.spec, self.spec.output_strides[1:]
         for tile in k.range(strip.tiles):
             row, left, check = strip.first_row + tile, tile * spec.filters[-1].outputs, Accumulator(k, Fold("sum"))
-            products, place = self.scratch.products + row * spec.tile_pitch(spec.panel), self.scratch.output_strip + left * spec.panel
+            products, place = (
+                self.scratch.products + row * spec.tile_pitch(spec.panel),
+                self.scratch.output_strip + left * spec.panel,
+            )
             for column in k.range(0, spec.panel, k.lanes):
                 map_grid(
                     k,
@@ -217,13 +222,17 @@ class _Task:
             with k.when(~is_finite | (self.is_uneven[row] != 0)):
                 origin = self._moved(strip.origin, [*[0] * (len(strides) - 1), left])
                 for steps in k.grid(self._outputs(origin, 1)):
-                    self._compute_directly(strip.image, self._moved(origin, steps), panel, place + offset_of(steps, strides))
+                    self._compute_directly(
+                        strip.image, self._moved(origin, steps), panel, place + offset_of(steps, strides)
+                    )
 
     def _compute_directly(self, image: Index, output: list[Index], panel: Index, place: Pointer) -> None:
         k, spec, columns = self.k, self.spec, range(0, self.spec.panel, self.k.lanes)
         weights, totals = self._panel_of(spec.weights, panel), [k.var(self.zero) for _ in columns]
         for taps in k.grid([sweep.taps(index) for sweep, index in zip(spec.sweeps, output, strict=True)]):
-            run = Run(0, flat_index(taps, [sweep.kernel for sweep in spec.sweeps]) * spec.depth * spec.panel, spec.depth)
+            run = Run(
+                0, flat_index(taps, [sweep.kernel for sweep in spec.sweeps]) * spec.depth * spec.panel, spec.depth
+            )
             row = self._pixel_at(image, output, taps)
             factors = Factors([row], spec.a.strides[-1], weights, spec.panel, 1, run.alone, None, chains=2)
             for total, vector in zip(totals, outer_tile(k, factors, [None] * len(columns))[0], strict=True):
@@ -238,7 +247,9 @@ class _Task:
         corner = Site.origin(k, spec.epilogue).at(self.group, strip.image).moved(_COLUMN, left)
         for steps in k.grid(outer):
             line = self.scratch.output_strip + offset_of([*steps, 0], spec.output_strides[1:])
-            site = corner.moved(_PIXEL, flat_index(self._moved(strip.origin, [*steps, 0]), [sweep.out for sweep in spec.sweeps]))
+            site = corner.moved(
+                _PIXEL, flat_index(self._moved(strip.origin, [*steps, 0]), [sweep.out for sweep in spec.sweeps])
+            )
             if spec.transposes_result:
                 matrix = Matrix(line, spec.panel, pixels, columns)
                 for pixel, count, column, vector in transposed_vectors(k, matrix, reads_in_order=False):
@@ -247,7 +258,9 @@ class _Task:
             for pixel in k.range(pixels):
                 for column, count in k.chunks(0, columns, k.lanes):
                     vector = (line + pixel * spec.panel + column).load()
-                    site.moved(_PIXEL, pixel * spec.sweeps[-1].dilation).moved(_COLUMN, column).write(vector, _COLUMN, count)
+                    site.moved(_PIXEL, pixel * spec.sweeps[-1].dilation).moved(_COLUMN, column).write(
+                        vector, _COLUMN, count
+                    )
 
 
 def _probes(shape: Filter) -> range:

@@ -11,9 +11,15 @@ from lanewise.kernels.tiles import Factors, Run, outer_tile, tile_heights
 from lanewise.kernels.winograd_spec import Winograd
 
 
-def multiply_positions(k: Kernel, spec: Winograd, inputs: Pointer, weights: Pointer, products: Pointer, tiles: Index) -> None:
+def multiply_positions(
+    k: Kernel, spec: Winograd, inputs: Pointer, weights: Pointer, products: Pointer, tiles: Index
+) -> None:
     """One panel, at every position. Only what is static in the spec can be read here."""
-    depth_pitch, block, rate = spec.depth_pitch(k.lanes), spec.depth * spec.panel, spec.prefetched_lines * CACHE_LINE // 4
+    depth_pitch, block, rate = (
+        spec.depth_pitch(k.lanes),
+        spec.depth * spec.panel,
+        spec.prefetched_lines * CACHE_LINE // 4,
+    )
     input_pitch, product_pitch = spec.tile_pitch(depth_pitch), spec.tile_pitch(spec.panel)
     for position in k.range(spec.positions):
         b, fetched = weights + position * block, k.var(0)

@@ -35,4 +35,6 @@ def transform_weights(k: Kernel, spec: WeightTransform) -> None:
     for position in k.range(start, stop, k.lanes):
         first = minimum(position, stop - k.lanes)  # this CPU's vectors may be longer than the target's
         source = grid(spec.source, [shape.kernel for shape in spec.filters], first)
-        map_grid(k, matrices, source, grid(spec.destination, [shape.positions for shape in spec.filters], first), temporary)
+        map_grid(
+            k, matrices, source, grid(spec.destination, [shape.positions for shape in spec.filters], first), temporary
+        )

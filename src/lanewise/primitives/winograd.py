@@ -12,8 +12,8 @@ from lanewise.core.tensor import Tensor
 from lanewise.core.toom_cook import Filter
 from lanewise.core.window import Axis
 from lanewise.kernels.winograd import winograd
-from lanewise.kernels.winograd_weights import WeightTransform, transform_weights
 from lanewise.kernels.winograd_spec import Winograd
+from lanewise.kernels.winograd_weights import WeightTransform, transform_weights
 from lanewise.primitives.panels import pack_panels
 from lanewise.primitives.planner import Destination, Planner, even_block, sweep_of, view_of
 from lanewise.primitives.winograd_blocking import Blocking, Work, best_blocking, choose_chunks, direct_cycles
@@ -23,7 +23,9 @@ _TRANSFORMED_BLOCK = 2048
 _LEAST_GAIN = 1.1
 
 
-def try_winograd(planner: Planner, a: Tensor, axes: Sequence[Axis], b: Tensor, destination: Destination) -> tuple[bool, str]:
+def try_winograd(
+    planner: Planner, a: Tensor, axes: Sequence[Axis], b: Tensor, destination: Destination
+) -> tuple[bool, str]:
     """Plans it if it is the faster. Otherwise gives the reason to add to the direct form's description."""
     if a.dtype.kind != "float" or planner.real != FLOAT32 or b.shape[-2] == 1:
         return False, ""
@@ -54,7 +56,14 @@ def try_winograd(planner: Planner, a: Tensor, axes: Sequence[Axis], b: Tensor, d
 
 
 def _plan(
-    planner: Planner, a: Tensor, axes: Sequence[Axis], b: Tensor, destination: Destination, work: Work, blocking: Blocking, reason: str
+    planner: Planner,
+    a: Tensor,
+    axes: Sequence[Axis],
+    b: Tensor,
+    destination: Destination,
+    work: Work,
+    blocking: Blocking,
+    reason: str,
 ) -> None:
     """The tensors are those of `plan_product`, with the groups as the batch."""
     (groups, columns, _, depth), filters, panel = b.shape, blocking.filters, blocking.panel
@@ -92,7 +101,9 @@ def _plan(
         f"tile {blocking.rows}×{panel}, in chunks of {chunks.tiles} rows",
     ]
     scratch = spec.scratch_sizes(planner.target)
-    planner.add(winograd, spec, tasks=chunks.tasks, cycles=blocking.cycles, scratch=scratch, description="; ".join(details))
+    planner.add(
+        winograd, spec, tasks=chunks.tasks, cycles=blocking.cycles, scratch=scratch, description="; ".join(details)
+    )
 
 
 def _panels_view(panels: Tensor) -> View:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from lanewise.core.toom_cook import Filter
 from lanewise.core.window import Axis
-from lanewise.primitives.planner import even_block
 from lanewise.primitives.product_blocking import outer_tile_shape
 from lanewise.targets import Target
 
@@ -67,9 +66,13 @@ class Chunks(NamedTuple):
 def direct_cycles(work: Work, target: Target, products_per_lane: int) -> float:
     vectors = work.groups * math.ceil(work.columns / target.lanes)
     pixels = work.images * math.prod(axis.out for axis in work.axes)
-    taps = math.prod(axis.kernel - sum(axis.overhang) * (axis.kernel - 1) / 2 / axis.out / axis.stride for axis in work.axes)
+    taps = math.prod(
+        axis.kernel - sum(axis.overhang) * (axis.kernel - 1) / 2 / axis.out / axis.stride for axis in work.axes
+    )
     weights = vectors * work.depth * math.prod(axis.kernel for axis in work.axes) / products_per_lane
-    arithmetic = pixels * vectors * (0.53 * max(taps, 1) * work.depth / products_per_lane + 3 + 4 * work.transposes_result)
+    arithmetic = (
+        pixels * vectors * (0.53 * max(taps, 1) * work.depth / products_per_lane + 3 + 4 * work.transposes_result)
+    )
     packing = 0 if work.has_constant_weights else 4 * weights
     return _overlapped(arithmetic, _first_reading(weights * target.lanes * 4)) + packing
 
@@ -85,7 +88,11 @@ def _first_reading(size: float) -> float:
 
 def best_blocking(work: Work, target: Target) -> Blocking | None:
     fits = _LEAST_DEPTH <= work.depth <= _MOST_DEPTH and not any(
-        axis.is_transposed or max(axis.overhang) >= axis.extent or axis.size < axis.dilation or 1 not in (axis.stride, axis.dilation) for axis in work.axes
+        axis.is_transposed
+        or max(axis.overhang) >= axis.extent
+        or axis.size < axis.dilation
+        or 1 not in (axis.stride, axis.dilation)
+        for axis in work.axes
     )
     blockings = (_blocking(work, filters, target) for filters in _filters(work.axes) if fits)
     return min(blockings, key=lambda blocking: blocking.cycles, default=None)
@@ -111,9 +118,20 @@ def _blocking(work: Work, filters: tuple[Filter, ...], target: Target) -> Blocki
     )
     (rows, width), last = outer_tile_shape(work.columns, target), filters[-1]
     count, positions = work.images * math.prod(tiles), math.prod(shape.positions for shape in filters)
-    inputs, outputs = (math.prod(sizes) for sizes in zip(*((shape.inputs, shape.outputs) for shape in filters), strict=True))
-    depth_vectors, vectors = math.ceil(work.depth / target.lanes), math.ceil(work.columns / target.lanes / width) * width
-    staged = inputs / last.inputs * last.outputs * last.stride * (40 if work.gathers else 3.5 if work.transposed_step else 1.5)
+    inputs, outputs = (
+        math.prod(sizes) for sizes in zip(*((shape.inputs, shape.outputs) for shape in filters), strict=True)
+    )
+    depth_vectors, vectors = (
+        math.ceil(work.depth / target.lanes),
+        math.ceil(work.columns / target.lanes / width) * width,
+    )
+    staged = (
+        inputs
+        / last.inputs
+        * last.outputs
+        * last.stride
+        * (40 if work.gathers else 3.5 if work.transposed_step else 1.5)
+    )
     passes = 1.2 * len(filters) + 0.6
     transforming = 120 + depth_vectors * (staged + passes * positions)
     transforming += vectors * (passes * (positions + outputs) / 2 + outputs * (2 + 3 * work.transposes_result))
@@ -132,7 +150,10 @@ def _blocking(work: Work, filters: tuple[Filter, ...], target: Target) -> Blocki
 
 def choose_chunks(work: Work, blocking: Blocking, threads: int, target: Target) -> Chunks:
     line = blocking.tiles[-1] // work.axes[-1].dilation
-    strip_tiles, panels = math.ceil(line / math.ceil(line / blocking.longest_strip)), math.ceil(work.columns / blocking.panel)
+    strip_tiles, panels = (
+        math.ceil(line / math.ceil(line / blocking.longest_strip)),
+        math.ceil(work.columns / blocking.panel),
+    )
     total = work.images * math.prod(blocking.tiles)
     weight_bytes = 4 * blocking.positions * work.depth * panels * blocking.panel
     stays = weight_bytes < 0.7 * _OWN_CACHE
@@ -147,4 +168,6 @@ def choose_chunks(work: Work, blocking: Blocking, threads: int, target: Target) 
     tiles, chunks = math.ceil(units / number) * unit, work.groups * number
     panels_per_task = panels if chunks >= 8 * threads or threads == 1 else 1
     lines = 0 if stays else min(4, math.ceil(blocking.panel / 16 / math.ceil(tiles / blocking.rows)))
-    return Chunks(strip_tiles, number, unit, tiles, panels_per_task, chunks * math.ceil(panels / panels_per_task), lines)
+    return Chunks(
+        strip_tiles, number, unit, tiles, panels_per_task, chunks * math.ceil(panels / panels_per_task), lines
+    )
