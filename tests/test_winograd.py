@@ -12,13 +12,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.arrays import LAYOUTS, arranged, channels_last, dense, normal, small_integers
 from support.calls import assert_equal, assert_same_bits_on_any_threads, assert_within_bound, call, check_arrays
-from support.targets import strictly_on
+from support.targets import FAMILY_TARGETS, strictly_on
 
 import lanewise as lw
 from lanewise import reference
 from lanewise.core.toom_cook import Filter, transforms
-
-TARGETS = ["host", "sse4", "avx2", "neon", "rvv128"]
 
 
 @contextmanager
@@ -38,12 +36,15 @@ def test_the_transforms_are_exact(stride):
     for shape in (Filter(*sizes, stride) for sizes in itertools.product(range(1, 7), range(1, 8))):
         if shape.points <= 8:
             before, weights, after = (np.array(matrix, object) for matrix in transforms(shape))
-            x, kernel = np.arange(1, shape.inputs + 1, dtype=object) ** 9, np.arange(shape.kernel, dtype=object) ** 3 - 5
+            x, kernel = (
+                np.arange(1, shape.inputs + 1, dtype=object) ** 9,
+                np.arange(shape.kernel, dtype=object) ** 3 - 5,
+            )
             expected = [x[first : first + shape.kernel] @ kernel for first in range(0, shape.outputs * stride, stride)]
             assert list(after @ ((weights @ kernel) * (before @ x))) == expected
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", FAMILY_TARGETS)
 @settings(max_examples=max(5, settings().max_examples // 6))
 @given(data=st.data())
 def test_any_convolution(name, data):
@@ -68,7 +69,7 @@ def test_any_convolution(name, data):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", FAMILY_TARGETS)
 def test_an_outlier_changes_only_the_windows_that_hold_it(name, layout):
     clean, weight = normal(1, 19, 13, 18), normal(37, 19, 3, 3)
     expected = reference.conv(clean, weight, padding=1)

@@ -82,7 +82,7 @@ def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[li
             here, columns = [row + first * f.a_step for row in rows], b + first * f.b_step
             for step in range(steps):
                 if step:
-                    k.settle([])
+                    settle(k, itertools.chain(*chains[(step - 1) % f.chains]) if k.target.unroll > 1 else [])
                 if f.upcoming:
                     ahead = (first + step) * (f.upcoming_rate or f.b_step)
                     (f.upcoming + run.b_offset + ahead).prefetch(f.upcoming_rate or 1, level=2)

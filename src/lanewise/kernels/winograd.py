@@ -127,7 +127,10 @@ class _Task:
     def _stage(self, strip: _Strip) -> list[Range]:
         """Copies a strip's inputs, channels last and padded with zeros. Gives the part that is not padding."""
         k, spec, (*outer, last), pitch = self.k, self.spec, self.spec.filters, self.input_strides[-1]
-        extents: list[Any] = [*(shape.inputs for shape in outer), (strip.tiles * last.outputs - 1) * last.stride + last.kernel]
+        extents: list[Any] = [
+            *(shape.inputs for shape in outer),
+            (strip.tiles * last.outputs - 1) * last.stride + last.kernel,
+        ]
         inside = [
             sweep._replace(kernel=extent, is_padded=True).taps(start)
             for sweep, extent, start in zip(spec.sweeps, extents, strip.origin, strict=True)
