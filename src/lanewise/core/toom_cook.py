@@ -27,6 +27,8 @@ class Filter(NamedTuple):
     outputs: int
     kernel: int
     stride: int = 1
+    piece: int = 8
+    """A longer kernel is cut into pieces, each of at most so many taps."""
 
     @property
     def inputs(self) -> int:
@@ -35,7 +37,8 @@ class Filter(NamedTuple):
     @property
     def phases(self) -> list[range]:
         """With a stride, the taps that lie a stride apart make an ordinary filter of their own."""
-        return [range(first, self.kernel, self.stride) for first in range(min(self.stride, self.kernel))]
+        phases = [range(first, self.kernel, self.stride) for first in range(min(self.stride, self.kernel))]
+        return [taps[first : first + self.piece] for taps in phases for first in range(0, len(taps), self.piece)]
 
     @property
     def positions(self) -> int:

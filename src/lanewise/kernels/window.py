@@ -51,6 +51,7 @@ class Windows(NamedTuple):
     tile_channels: int
     """In a tile whose lanes do not lie along the channels."""
     prefetch_distance: int | None
+    """In outputs if lanes lie along the channels, else in elements."""
     width_overhang: tuple[int, int] | None
     """How far windows reach outside a row, if lanes lie along it and it has outputs for all of a tile's lanes."""
     unrolls_width: bool
@@ -127,7 +128,6 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
         for first, count in spans:
             place = task.source + offset + first // group_out * group_in + x * task.steps[-1]
             place = place.stepped(distance, task.steps[-1])
-            task.prefetch(place, k.lanes * (member == 0))
             vectors.append(task.centred(place.load((k.lanes if count is None else count) // group_out * group_in)))
         spread = [lane // group_out * group_in + member for lane in range(k.lanes)]
         return vectors if group_out == 1 else [pick([vector], spread) for vector in vectors]
@@ -142,6 +142,19 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
                     partial(load, spans, offset, member), spec.weights and partial(weights, spans, member, outer)
                 )
 
+    def prefetch(position: Sequence[Index], ahead: Index, spans: list[Span]) -> None:
+        """What a later tile will be the first to read or write. The hardware cannot foresee a tile's order."""
+        *outer, _ = spec.sweeps
+        ends = [s.start(index) + (s.kernel - 1) * s.dilation for s, index in zip(outer, position, strict=True)]
+        corner = task.source + offset_of([*ends, sweep.start(ahead) + max(0, sweep.kernel - sweep.stride)], task.steps)
+        for first, _ in spans:
+            for row in range(min(outer[-1].stride, outer[-1].kernel) if outer else 1):
+                line = corner + first // group_out * group_in + (-row * task.steps[-2] if row else 0)
+                for r, tap in itertools.product(range(spec.tile.outputs), range(min(sweep.stride, sweep.kernel))):
+                    line.stepped(r * sweep.stride + tap, task.steps[-1]).prefetch()
+            for r in range(spec.tile.outputs):
+                task.site_at(first, (*position, ahead)).destination.stepped(r, spec.epilogue.destination.strides[_PIXEL]).prefetch(write=True)
+
     def line_spans() -> Iterator[list[Span]]:
         first, stop = k.var(task.channels[0]), task.channels[1]
         for _ in k.repeat(lambda: first.value < stop):
@@ -154,6 +167,8 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
         for x in spec.tile.firsts(k, sweep, *task.box[-1]):
             divisors = [task.divisor((*position, x + r)) for r in range(spec.tile.outputs)]
             for spans in line_spans() if spec.follows_lines else k.vector_spans(*task.channels, spec.vectors):
+                if spec.prefetch_distance is not None:
+                    prefetch(position, x + spec.prefetch_distance, spans)
                 others = partial(taps_of, position, spans)
                 for r, row in enumerate(fold_tile(k, spec.fold, spec.tile, sweep, x, len(spans), others)):
                     for total, (first, count) in zip(row, spans, strict=True):

@@ -18,7 +18,7 @@ def multiply_positions(
     depth_pitch, block, rate = (
         spec.depth_pitch(k.lanes),
         spec.depth * spec.panel,
-        spec.prefetched_lines * CACHE_LINE // 4,
+        spec.prefetches * CACHE_LINE // 4,
     )
     input_pitch, product_pitch = spec.tile_pitch(depth_pitch), spec.tile_pitch(spec.panel)
     for position in k.range(spec.positions):

@@ -97,7 +97,7 @@ class Convolution(NamedTuple):
                 return plan_over_channels(planner, job, destination)
             has_planes = not channels_last or problem.in_channels == problem.out_channels == 1
             fills_more = _fill(job.axes[-1].out, lanes) > _fill(group_out, lanes)
-            is_product = _is_matrix(job) and group_in > 1
+            is_product = (_is_matrix(job) and group_in > 1) or (fold.wide and group_in >= lanes)
             if has_planes and fills_more and not is_product and suits_width_lanes(job.axes[-1], lanes):
                 return plan_over_planes(planner, job, destination)
         _plan_contraction(planner, job, weight, destination, channels_last)

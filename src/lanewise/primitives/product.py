@@ -93,6 +93,7 @@ def plan_product(
         run=0 if a_step != 1 else depth * (last.kernel if taps_touch else 1),
         a_row_bytes=math.ceil(itemsize * depth * pixels_read),
         is_padded=any(axis.is_padded for axis in axes),
+        tap_groups=math.prod(min(a.out, 1 + sum(math.ceil(side / a.stride) for side in a.overhang)) for a in axes),
         edge_taps=joinable if sum(last.overhang) > last.out * last.stride / 16 else 0,
         b_is_constant=planner.is_constant(b) or any(axis.is_transposed for axis in axes),
         b_strides=b.strides[-3:],

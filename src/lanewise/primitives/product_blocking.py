@@ -46,6 +46,8 @@ class Product(NamedTuple):
     """Terms that lie side by side in `a`. 0 if its depth is strided."""
     a_row_bytes: int
     is_padded: bool
+    tap_groups: int
+    """About how many different sets of taps the pixels have."""
     edge_taps: int
     """Along the last axis, if a good share of its windows hold padding. Else 0."""
     b_is_constant: bool
@@ -159,12 +161,13 @@ def _outer_tiling(product: Product, target: Target) -> Tiling:
     if depth_block > target.lanes and blocks > 1:
         depth_block = math.ceil(depth_block / target.lanes) * target.lanes
 
-    chains = max(1, min(4, _BUSY_SUMS // (product.rows * width), (target.registers - 2) // (product.rows + 1) // width))
+    alike = math.ceil(product.rows / product.tap_groups)  # only rows that share their taps share a tile
+    chains = max(1, min(4, _BUSY_SUMS // (alike * width), (target.registers - 2) // (alike + 1) // width))
     is_streamed = feed == "packed" or (feed == "in place" and product.taps == 1)
     step_cycles = max(product.rows * vectors / 2, 4 * panels * math.ceil(product.rows / rows) / chains)
     cycles = product.terms * (step_cycles + _PACKING_CYCLES[feed] * vectors) + product.rows * (2 * vectors + 4 * panels)
     return Tiling(
-        rows=rows if chains == 1 else product.rows,
+        rows=rows if chains == 1 else min(product.rows, max(alike, rows // chains)),
         chains=chains,
         tap_block=tap_block,
         panel=width * target.lanes,

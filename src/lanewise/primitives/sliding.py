@@ -182,9 +182,8 @@ def _block_channels(job: Sliding, result: Tensor, planner: Planner) -> _Blocking
     channel_block = even_block(channels, lanes * wanted / vector_cycles / tile.outputs, lanes * vectors)
     blocks = box_blocks([axis.out for axis in job.axes], wanted / pixel_cycles, tile.outputs)
     summary = f"lanes along the channels, which lie side by side; tile {tile.outputs}×{vectors * lanes}"
-    # A tile visits its pixels out of order, which the hardware cannot foresee.
-    is_scattered = tile.outputs > 1 and job.x.size > _FAR_ELEMENTS and job.terms <= 9
-    ahead = Runtime(max(1024, 2 * tile.outputs * last.stride * job.x.strides[-1])) if is_scattered else None
+    is_far = job.x.size + result.size > 1.25 * _FAR_ELEMENTS and not any(axis.is_transposed for axis in job.axes)
+    ahead = tile.outputs if is_far and tile.outputs > 1 and max(axis.stride for axis in job.axes) <= 4 else None
     # NumPy's arrays seldom start a cache line. One more vector then costs less than splitting every load.
     is_regular = job.x.strides[-1] % lanes == 0 and channels >= 4 * lanes
     follows_lines = is_regular and planner.target.free_masks and vectors == 1 and not job.weights

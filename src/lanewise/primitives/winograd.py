@@ -92,7 +92,7 @@ def _plan(
         epilogue=destination.epilogue(-2 if work.transposes_result else -1),
         transposes_result=work.transposes_result,
         tile_rows=blocking.rows,
-        prefetched_lines=chunks.prefetched_lines,
+        prefetches=chunks.prefetches,
     )
     outputs, kernel = ("×".join(str(shape[field]) for shape in filters) for field in (0, 1))
     details = [

@@ -5,6 +5,7 @@ Costs are cycles on one core. Only the chunks look at the number of threads, and
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ _MOST_POINTS = {1: 8, 2: 6, 3: 4}  # by the number of axes that are transformed,
 _LEAST_DEPTH, _MOST_DEPTH = 8, 4096
 _LONGEST_SUM = 256  # the transform back magnifies the rounding errors of a sum
 _MOST_POSITIONS = 144
+_LONGEST_KERNEL = 32
 _OWN_CACHE = 2**20
 _SHARED_CACHE = 24 * 2**20
 _SHARED_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 20, 7.5
@@ -60,7 +62,7 @@ class Chunks(NamedTuple):
     tiles: int
     panels_per_task: int
     tasks: int
-    prefetched_lines: int
+    prefetches: bool
 
 
 def direct_cycles(work: Work, target: Target, products_per_lane: int) -> float:
@@ -98,13 +100,19 @@ def best_blocking(work: Work, target: Target) -> Blocking | None:
     return min(blockings, key=lambda blocking: blocking.cycles, default=None)
 
 
+@functools.lru_cache(maxsize=256)
+def _frontier(kernel: int, stride: int) -> list[Filter]:
+    """For each number of outputs and of points, the filter with the fewest positions."""
+    if kernel > _LONGEST_KERNEL:
+        return []
+    shapes = [Filter(outputs, kernel, stride, piece) for outputs in range(2, 7) for piece in range(min(kernel, 7), 1, -1)]
+    useful = [each for each in shapes if each.points <= _MOST_POINTS[1] and each.positions < 0.9 * each.outputs * kernel]
+    fewest = {(each.outputs, each.points): each for each in sorted(useful, key=lambda each: -each.positions)}
+    return [Filter(1, kernel, stride, kernel), *fewest.values()]
+
+
 def _filters(axes: tuple[Axis, ...]) -> Iterator[tuple[Filter, ...]]:
-    choices = [
-        [Filter(outputs, axis.kernel, axis.stride) for outputs in range(1, 7 if axis.kernel > axis.stride else 2)]
-        for axis in axes
-        if axis.kernel <= 16
-    ]
-    for filters in itertools.product(*choices) if len(choices) == len(axes) else ():
+    for filters in itertools.product(*(_frontier(axis.kernel, axis.stride) for axis in axes)):
         points = sorted(shape.points for shape in filters if shape.points > 1)
         is_accurate = points and (points[-1] <= _MOST_POINTS[len(points)] or points == [4, 4, 6])
         if is_accurate and math.prod(shape.positions for shape in filters) <= _MOST_POSITIONS:
@@ -167,7 +175,5 @@ def choose_chunks(work: Work, blocking: Blocking, threads: int, target: Target) 
     number = min(number, units)
     tiles, chunks = math.ceil(units / number) * unit, work.groups * number
     panels_per_task = panels if chunks >= 8 * threads or threads == 1 else 1
-    lines = 0 if stays else min(4, math.ceil(blocking.panel / 16 / math.ceil(tiles / blocking.rows)))
-    return Chunks(
-        strip_tiles, number, unit, tiles, panels_per_task, chunks * math.ceil(panels / panels_per_task), lines
-    )
+    tasks = chunks * math.ceil(panels / panels_per_task)
+    return Chunks(strip_tiles, number, unit, tiles, panels_per_task, tasks, prefetches=not stays)
