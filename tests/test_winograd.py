@@ -33,7 +33,9 @@ def filter_of(layer, x):
 
 @pytest.mark.parametrize("stride", [1, 2, 3])
 def test_the_transforms_are_exact(stride):
-    for shape in (Filter(*sizes, stride, piece) for piece in (2, 3, 8) for sizes in itertools.product(range(1, 7), range(1, 12))):
+    for shape in (
+        Filter(*sizes, stride, piece) for piece in (2, 3, 8) for sizes in itertools.product(range(1, 7), range(1, 12))
+    ):
         if shape.points <= 8:
             before, weights, after = (np.array(matrix, object) for matrix in transforms(shape))
             x, kernel = (
@@ -50,7 +52,9 @@ def test_the_transforms_are_exact(stride):
 def test_any_convolution(name, data):
     rank, groups = data.draw(st.sampled_from([2, 1, 3])), data.draw(st.sampled_from([1, 2]))
     axes = [
-        data.draw(st.sampled_from([(3, 1, 1), (3, 2, 1), (3, 1, 2), (5, 1, 1), (1, 1, 1), (2, 1, 5), (7, 2, 1), (7, 1, 1)]))
+        data.draw(
+            st.sampled_from([(3, 1, 1), (3, 2, 1), (3, 1, 2), (5, 1, 1), (1, 1, 1), (2, 1, 5), (7, 2, 1), (7, 1, 1)])
+        )
         for _ in range(rank)
     ]
     kernel, stride, dilation = zip(*axes, strict=True)

@@ -134,7 +134,8 @@ def _round_to_odd(value: Value) -> Value:
 
 def _encode_integer(value: Value, dtype: DType) -> Value:
     k, (lowest, highest) = value.k, dtype.integer_range
-    number = select(value == value, value, 0) if lowest else value
+    # The next step alone takes a NaN to the lowest, unless it becomes an instruction that keeps a signalling one.
+    number = select(value == value, value, 0) if lowest or k.target.nan_in_maximum != "depends on order" else value
     number = select(number > lowest, number, lowest)
     if dtype.bits == 32 and value.type.element == F32:  # which cannot hold the highest
         saturated: Value = select(number < highest + 1, k.intrinsic("roundeven", number).to(I32), highest)

@@ -153,7 +153,9 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
                 for r, tap in itertools.product(range(spec.tile.outputs), range(min(sweep.stride, sweep.kernel))):
                     line.stepped(r * sweep.stride + tap, task.steps[-1]).prefetch()
             for r in range(spec.tile.outputs):
-                task.site_at(first, (*position, ahead)).destination.stepped(r, spec.epilogue.destination.strides[_PIXEL]).prefetch(write=True)
+                task.site_at(first, (*position, ahead)).destination.stepped(
+                    r, spec.epilogue.destination.strides[_PIXEL]
+                ).prefetch(write=True)
 
     def line_spans() -> Iterator[list[Span]]:
         first, stop = k.var(task.channels[0]), task.channels[1]

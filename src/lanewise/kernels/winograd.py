@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from lanewise.codegen.kernel import Kernel, View, offset_of
+from lanewise.codegen.kernel import Kernel, Span, View, offset_of
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.shuffles import total_of_lanes
 from lanewise.codegen.types import I8, I64
@@ -152,6 +152,13 @@ class _Task:
                     (line + offset).store(self.zero)
         return inside
 
+    def _channels(self) -> Iterator[Span]:
+        """The last vector steps back, which is cheaper than a mask."""
+        depth, lanes = self.spec.depth, self.k.lanes
+        if depth < lanes:
+            return iter([(0, depth)])
+        return ((minimum(first, depth - lanes), None) for first in self.k.range(0, depth, lanes))
+
     def _transform_tile(self, source: Pointer, place: Pointer) -> Value:
         """Gives the sum of the squares of the inputs."""
         k, energy = self.k, self.k.var(self.zero)
@@ -164,7 +171,7 @@ class _Task:
                 total = multiply_add(vector, vector, total)
             energy.value += total
 
-        for channel, count in k.chunks(0, self.spec.depth, k.lanes):
+        for channel, count in self._channels():
             map_grid(
                 k,
                 [each.before for each in self.spec.matrices],
@@ -186,7 +193,7 @@ class _Task:
         least = []
         for position in itertools.product(*places):
             pixel, energy = source + offset_of(position, self.input_strides), k.var(self.zero)
-            for channel, count in k.chunks(0, self.spec.depth, k.lanes):
+            for channel, count in self._channels():
                 vector = (pixel + channel).load(count, fill=0)
                 energy.value = multiply_add(vector, vector, energy.value)
             least.append(total_of_lanes(energy.value))

@@ -17,6 +17,7 @@ from lanewise.kernels.contract import contract
 from lanewise.kernels.contraction import Contraction, Line, Staging
 from lanewise.kernels.decoding import NIBBLES_IN_WORD, Decoding
 from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
+from lanewise.kernels.operations import cost_of
 from lanewise.primitives.panels import as_nibbles, column_sums, pack_panels, panel_view
 from lanewise.primitives.planner import Destination, Planner, count_blocks, sweep_of, view_of, zero_point_view
 from lanewise.primitives.product_blocking import (
@@ -116,7 +117,9 @@ def plan_product(
             staging = None  # it would not stay in cache, as with a very wide dilation
     if staging:
         taps_touch = joinable > 1 and last.dilation == 1 and not staging.transposed_step
-    is_short = (product.terms <= _SHORT_SUM or transposes_result) and len(destination.program) <= MAX_UNROLLED_PROGRAM
+    is_short = (product.terms <= _SHORT_SUM or transposes_result) and cost_of(
+        destination.program
+    ) <= MAX_UNROLLED_PROGRAM
     compensation, decoding = None, b.scaling and _decoding(planner, b, b.scaling, tiling)
     if tiling.feed == "packed":
         panels = pack_panels(planner, b, tiling.panel, b_dtype, words.group if words else 1)

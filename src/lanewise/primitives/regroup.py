@@ -9,6 +9,7 @@ from lanewise.codegen.kernel import Runtime
 from lanewise.core.tensor import Tensor
 from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
 from lanewise.kernels.map import Mapping
+from lanewise.kernels.operations import cost_of
 from lanewise.kernels.regroup import Extent, Regrouping, map_regrouped
 from lanewise.primitives.planner import Destination, Planner, count_blocks, even_block, view_of
 from lanewise.primitives.reorder import TASK_ELEMENTS, normal_copy, plan_copy
@@ -29,7 +30,7 @@ def plan_regrouped_copy(planner: Planner, source: Tensor, destination: Destinati
         or has_long_rows
         or source.size < _LEAST_ELEMENTS
         or destination.operands
-        or len(destination.program) > MAX_UNROLLED_PROGRAM
+        or cost_of(destination.program) > MAX_UNROLLED_PROGRAM
         or planner.target.vector_length  # its strided accesses cost less than its shuffles
     ):
         return plan_copy(planner, source, destination)

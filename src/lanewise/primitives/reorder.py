@@ -14,6 +14,7 @@ from lanewise.core.program import IDENTITY
 from lanewise.core.tensor import Tensor, merge_axes
 from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
 from lanewise.kernels.map import Mapping, map_interleaved, map_rows, map_transposed, map_zeros
+from lanewise.kernels.operations import cost_of
 from lanewise.primitives.planner import (
     Destination,
     Outcome,
@@ -74,12 +75,13 @@ def plan_copy(planner: Planner, source: Tensor, destination: Destination) -> Non
     if not source.size:
         return
     source, destination = normal_copy(source, destination)
+    itemsize = source.dtype.itemsize
     if planner.target.family.is_alignment_free and source.dtype.kind == "opaque" and not destination.operands:
         source, destination = _with_wider_elements(source, destination)
     tensors, last = (source, *destination.tensors), len(source.shape) - 1
     across = next((axis for axis in range(last) if source.strides[axis] == 1 and source.shape[axis] > 1), None)
     if across is None or source.strides[last] in (0, 1):
-        return _plan_rows(planner, source, destination)
+        return _plan_rows(planner, source, destination, is_aligned=source.dtype.itemsize == itemsize)
 
     outer = [axis for axis in range(last) if axis != across]
     columns, rows = source.shape[across], source.shape[last]
@@ -108,13 +110,15 @@ def _mapping(planner: Planner, source: Tensor, destination: Destination, inner_b
         block=tuple(map(Runtime, outer + inner_blocks)),
         source=view_of(source, -1),
         epilogue=destination.epilogue(-1),
-        unrolled=len(destination.program) <= MAX_UNROLLED_PROGRAM and not planner.runs_once,
+        unrolled=cost_of(destination.program) <= MAX_UNROLLED_PROGRAM and not planner.runs_once,
     )
 
 
 def _add(planner: Planner, generator: Callable[[Kernel, Mapping], None], spec: Mapping, description: str) -> None:
     vectors = math.prod(spec.shape[:-1]) * math.ceil(spec.shape[-1] / planner.target.lanes)
-    cycles = vectors * (2 if generator in (map_rows, map_zeros) else 4) + 4 * math.prod(spec.shape[:-1])
+    cycles = vectors * (
+        (2 if generator in (map_rows, map_zeros) else 4) + cost_of(spec.epilogue.program) // 3
+    ) + 4 * math.prod(spec.shape[:-1])
     planner.add(generator, spec, tasks=count_blocks(spec.shape, spec.block), cycles=cycles, description=description)
 
 
@@ -124,14 +128,14 @@ def _row_mapping(planner: Planner, source: Tensor, destination: Destination) -> 
     return _mapping(planner, source, destination, [block])
 
 
-def _plan_rows(planner: Planner, source: Tensor, destination: Destination) -> None:
+def _plan_rows(planner: Planner, source: Tensor, destination: Destination, is_aligned: bool) -> None:
     spec = _row_mapping(planner, source, destination)
     if 1 < source.strides[-1] <= MAX_SHUFFLED_STRIDE:
         spec = spec._replace(source=spec.source._replace(strides=(*spec.source.strides[:-1], int(source.strides[-1]))))
     result, target = destination.tensor, planner.target
     is_far = source.size * (source.dtype.itemsize + result.dtype.itemsize) > _STREAMED_BYTES
     has_long_rows = result.strides[-1] == 1 and result.shape[-1] * result.dtype.itemsize >= 4096
-    can_stream = target.family.has_streaming_stores and result.dtype.itemsize * target.lanes >= 16
+    can_stream = is_aligned and target.family.has_streaming_stores and result.dtype.itemsize * target.lanes >= 16
     _add(planner, map_rows, spec._replace(streams=is_far and has_long_rows and can_stream), "copy along rows")
 
 

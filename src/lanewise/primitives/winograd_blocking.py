@@ -105,8 +105,12 @@ def _frontier(kernel: int, stride: int) -> list[Filter]:
     """For each number of outputs and of points, the filter with the fewest positions."""
     if kernel > _LONGEST_KERNEL:
         return []
-    shapes = [Filter(outputs, kernel, stride, piece) for outputs in range(2, 7) for piece in range(min(kernel, 7), 1, -1)]
-    useful = [each for each in shapes if each.points <= _MOST_POINTS[1] and each.positions < 0.9 * each.outputs * kernel]
+    shapes = [
+        Filter(outputs, kernel, stride, piece) for outputs in range(2, 7) for piece in range(min(kernel, 7), 1, -1)
+    ]
+    useful = [
+        each for each in shapes if each.points <= _MOST_POINTS[1] and each.positions < 0.9 * each.outputs * kernel
+    ]
     fewest = {(each.outputs, each.points): each for each in sorted(useful, key=lambda each: -each.positions)}
     return [Filter(1, kernel, stride, kernel), *fewest.values()]
 
