@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -60,6 +61,7 @@ class Function:
         self._stack_cells: list[str] = []
         self._lines: list[str] = []
         self._scopes = [Scope()]
+        self._types = {parameter.name: parameter.type for parameter in self.parameters}
         self._known: dict[str, Value] = {}
 
     # Instructions
@@ -68,7 +70,7 @@ class Function:
         self._lines.append(instruction)
 
     def compute(self, type: Type, instruction: str) -> Value:
-        name = self._name()
+        name = self._name(type)
         self.emit(f"{name} = {instruction}")
         return Value(self, type, name, self.scope)
 
@@ -106,7 +108,7 @@ class Function:
         return value
 
     def stack(self, type: Type, count: int = 1) -> Value:
-        name = self._name()
+        name = self._name(ADDRESS)
         self._stack_cells.append(f"{name} = alloca {type}, i32 {count}")
         return Value(self, ADDRESS, name)
 
@@ -131,6 +133,22 @@ class Function:
         if name not in self.module.functions:
             define(Function(self.module, self.target, name, [argument.type for argument in arguments], None))
         self.call(name, None, *arguments)
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Makes the body a subroutine, where no constant of the code around it holds a register.
+
+        The values from outside that it uses become its parameters. It gives its results through memory.
+        """
+        inner = Function(self.module, self.target, f"{self.name}.{self._label()}", [], None)
+        outside, scope, known = (self._lines, self._stack_cells), self._open(), dict(self._types)
+        self._lines, self._stack_cells = inner._lines, inner._stack_cells
+        yield
+        self._close(scope)
+        self._lines, self._stack_cells = outside
+        used = dict.fromkeys(re.findall(r"%[pv][0-9]+", "\n".join(inner._lines)))
+        inner.parameters = [Value(inner, known[name], name) for name in used if name in known]
+        self.call(inner.name, None, *inner.parameters)
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:
         """An LLVM intrinsic without side effects, whose arguments and result share one type."""
@@ -240,8 +258,10 @@ class Function:
             self.emit(f"br label %{done}")
         self.emit(f"{done}:")
 
-    def _name(self) -> str:
-        return f"%v{next(self._numbers)}"
+    def _name(self, type: Type) -> str:
+        name = f"%v{next(self._numbers)}"
+        self._types[name] = type
+        return name
 
     def _label(self) -> str:
         return f"b{next(self._numbers)}"

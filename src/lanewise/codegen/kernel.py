@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 from lanewise.codegen.function import Function, Module
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.typed import typed_pointer
-from lanewise.codegen.types import ADDRESS, I8, I64, Type
-from lanewise.codegen.values import Index, Value, ceil_div, minimum
+from lanewise.codegen.types import ADDRESS, I8, I64
+from lanewise.codegen.values import Index, ceil_div, minimum
 from lanewise.core.dtypes import FLOAT32, DType
 from lanewise.targets import Target
 
 ENTRY = "step"
 NO_KEY = -1
-_STEP = (ADDRESS, ADDRESS, I64, ADDRESS)
 
 
 Span = tuple[Index, Index | None]
@@ -44,32 +43,9 @@ class View(NamedTuple):
 class Kernel(Function):
     """`step(arguments, parameters, task, scratch)` computes one task. Tasks are independent."""
 
-    def __init__(self, module: Module, target: Target, name: str, parameters: Sequence[Type] = _STEP) -> None:
-        super().__init__(module, target, name, parameters, None)
-        self.lanes = target.lanes
-
-    @property
-    def task(self) -> Value:
-        return self.parameters[2]
-
-    @contextmanager
-    def apart(self, *arguments: Any) -> Iterator[tuple[Any, ...]]:
-        """Traces the body as a subroutine, where no constant of the code around it holds a register.
-
-        Gives the subroutine, and then the arguments as it sees them. Only values and pointers are passed.
-        """
-        passed = [each.address if isinstance(each, Pointer) else each for each in arguments]
-        passed = [each for each in passed if isinstance(each, Value)]
-        inner = Kernel(self.module, self.target, f"{self.name}.{self._label()}", [each.type for each in passed])
-        parameters = iter(inner.parameters)
-
-        def inside(each: Any) -> Any:
-            if isinstance(each, Pointer):
-                return each.at(next(parameters))
-            return next(parameters) if isinstance(each, Value) else each
-
-        yield inner, *map(inside, arguments)
-        self.call(inner.name, None, *passed)
+    def __init__(self, module: Module, target: Target, name: str) -> None:
+        super().__init__(module, target, name, (ADDRESS, ADDRESS, I64, ADDRESS), None)
+        self.task, self.lanes = self.parameters[2], target.lanes
 
     def array(self, view: View) -> Pointer:
         return typed_pointer(Pointer(self.parameters[0], ADDRESS)[view.slot], view.dtype) + view.offset

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, offset_of
@@ -212,33 +212,34 @@ class _Task:
                 return factors._replace(rows=rows, unroll=k.target.unroll)
             return factors._replace(rows=rows, upcoming=None)  # short tiles are rare, and wait on their loads
 
-        def sums(count: int, counts: Counts) -> list[list[Value]]:
-            return outer_tile(k, of_height(count), self._readable(counts))
-
         is_common = (height == spec.tile_rows) & (self._has_one_short_panel or block.columns == spec.panel)
         for writes_itself in k.cases(spec.writes_from_registers and not spec.transposes_result and is_common):
             if writes_itself:
                 counts = self._counts(not self._has_one_short_panel)
-                for m, vectors in enumerate(sums(spec.tile_rows, counts)):
+                for m, vectors in enumerate(outer_tile(k, of_height(spec.tile_rows), self._readable(counts))):
                     self._write_row(block, self.rows[first + m], vectors, counts)
                 continue
-            if spec.dot:
-                for count in k.switch(height, range(1, spec.tile_rows + 1)):
-                    distance = _A_PREFETCH_DISTANCE * spec.prefetches
-                    tall = of_height(count)._replace(decoder=spec.decoding and self._decoder(block))
-                    dot_tile(k, tall, spec.dot, block.columns, self.tile, spec.tile_pitch, distance)
-            else:
-                are_alike = spec.feed != "in place" and spec.last_vectors == spec.panel // k.lanes
-                for counts in [self._counts(True)] if are_alike else self._panel_cases(block):
-                    for count in k.switch(height, range(1, spec.tile_rows + 1)):
-                        if spec.decoding and spec.decoding.in_tiles:
-                            decoder, readable = self._decoder(block), self._readable(counts)
-                            decoding_tile(k, of_height(count), decoder, readable, self.tile, spec.tile_pitch)
-                            continue
-                        for m, vectors in enumerate(sums(count, counts)):
-                            for n, vector in enumerate(vectors):
-                                (self.tile + (m * spec.tile_pitch + n * k.lanes)).store(vector)
+            with k.apart():
+                self._sum_into_buffer(block, of_height, height)
             self._drain_tile(block, first, height)
+
+    def _sum_into_buffer(self, block: _Block, of_height: Callable[[int], Factors], height: Index) -> None:
+        k, spec, heights = self.k, self.spec, range(1, self.spec.tile_rows + 1)
+        decoder = self._decoder(block) if spec.decoding and spec.decoding.in_tiles else None
+        if spec.dot:
+            for count in k.switch(height, heights):
+                factors, distance = of_height(count)._replace(decoder=decoder), _A_PREFETCH_DISTANCE * spec.prefetches
+                dot_tile(k, factors, spec.dot, block.columns, self.tile, spec.tile_pitch, distance)
+            return
+        are_alike = spec.feed != "in place" and spec.last_vectors == spec.panel // k.lanes
+        for counts in map(self._readable, [self._counts(True)] if are_alike else self._panel_cases(block)):
+            for count in k.switch(height, heights):
+                if decoder:
+                    decoding_tile(k, of_height(count), decoder, counts, self.tile, spec.tile_pitch)
+                    continue
+                for m, vectors in enumerate(outer_tile(k, of_height(count), counts)):
+                    for n, vector in enumerate(vectors):
+                        (self.tile + (m * spec.tile_pitch + n * k.lanes)).store(vector)
 
     def _write_row(self, block: _Block, row: Row, vectors: list[Value], counts: Counts) -> None:
         site = block.site.moved(_IMAGE, row.image).moved(_PIXEL, row.pixel)

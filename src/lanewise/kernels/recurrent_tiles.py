@@ -30,9 +30,8 @@ class Operands(NamedTuple):
 
 def multiply_block(k: Kernel, product: Product, dtype: DType, operands: Operands) -> None:
     """A subroutine, since inline the formula's constants would take registers from the sums."""
-    with k.apart(*operands) as (inner, *passed):
-        given = Operands(*passed)
-        _multiply(inner, product, given._replace(weights=typed_pointer(given.weights.address, dtype)))
+    with k.apart():
+        _multiply(k, product, operands._replace(weights=typed_pointer(operands.weights.address, dtype)))
 
 
 def _runs(k: Kernel, product: Product, depth: Index) -> Iterator[tuple[Index, Run]]:

@@ -206,8 +206,8 @@ class _Task:
 
     def multiply(self, panel: Index) -> None:
         weights, scratch = self._panel_of(self.spec.transformed, panel), self.scratch
-        with self.k.apart(scratch.inputs, weights, scratch.products, self.tile_count[0]) as (k, *arguments):
-            multiply_positions(k, self.spec, *arguments)
+        with self.k.apart():
+            multiply_positions(self.k, self.spec, scratch.inputs, weights, scratch.products, self.tile_count[0])
 
     # The outputs
 

@@ -14,7 +14,7 @@ from lanewise.kernels.winograd_spec import Winograd
 def multiply_positions(
     k: Kernel, spec: Winograd, inputs: Pointer, weights: Pointer, products: Pointer, tiles: Index
 ) -> None:
-    """One panel, at every position. Only what is static in the spec can be read here."""
+    """One panel, at every position."""
     depth_pitch, block, rate = (
         spec.depth_pitch(k.lanes),
         spec.depth * spec.panel,

@@ -26,6 +26,7 @@ from lanewise.primitives.staging import in_order, usable
 from lanewise.primitives.winograd import try_winograd
 from lanewise.primitives.words import FACTORS, choose_words, product_dtype
 
+_SHORT_SUM = 32
 _EXACT_INTEGER_SUM = 2**24 // 255**2  # products of bytes that float32 adds without rounding
 
 
@@ -100,11 +101,25 @@ class Convolution(NamedTuple):
             is_product = (_is_matrix(job) and group_in > 1) or (fold.wide and group_in >= lanes)
             if has_planes and fills_more and not is_product and suits_width_lanes(job.axes[-1], lanes):
                 return plan_over_planes(planner, job, destination)
+        if (
+            not channels_last
+            and _repays_no_transpose(job, lanes)
+            and not choose_words(planner, x, weight.transpose(0, 2, 1))
+        ):
+            return plan_over_planes(planner, job, destination)
         _plan_contraction(planner, job, weight, destination, channels_last)
 
 
 def _fill(size: int, lanes: int) -> float:
     return size / math.ceil(size / lanes) / lanes
+
+
+def _repays_no_transpose(job: Sliding, lanes: int) -> bool:
+    """A channels-first sum so short that transposing its results would take longer."""
+    last = job.axes[-1]
+    is_plain = last.stride == 1 and last.kernel > 1 and not last.is_transposed and job.x.strides[-1] == 1
+    fills = _fill(last.out, lanes) > 0.85 and job.group_out % 4 == 0
+    return is_plain and fills and 0 < job.terms <= _SHORT_SUM and suits_width_lanes(last, lanes)
 
 
 def _is_matrix(job: Sliding) -> bool:
