@@ -110,7 +110,7 @@ def _mapping(planner: Planner, source: Tensor, destination: Destination, inner_b
         block=tuple(map(Runtime, outer + inner_blocks)),
         source=view_of(source, -1),
         epilogue=destination.epilogue(-1),
-        unrolled=cost_of(destination.program) <= MAX_UNROLLED_PROGRAM and not planner.runs_once,
+        unrolled=len(destination.program) <= MAX_UNROLLED_PROGRAM and not planner.runs_once,
     )
 
 
@@ -154,5 +154,6 @@ def _plan_transposed(planner: Planner, source: Tensor, destination: Destination)
     reads_in_order = destination.tensor.strides[-2] * destination.tensor.dtype.itemsize % 1024 != 0
     height = even_block(rows, max(32 if reads_in_order else 256, TASK_ELEMENTS / columns), lanes)
     spec = _mapping(planner, source, destination, [even_block(columns, TASK_ELEMENTS / height, lanes), height])
+    unrolled = spec.unrolled and cost_of(destination.program) <= MAX_UNROLLED_PROGRAM
     description = f"transpose in {lanes}×{lanes} register tiles"
-    _add(planner, map_transposed, spec._replace(reads_in_order=reads_in_order), description)
+    _add(planner, map_transposed, spec._replace(reads_in_order=reads_in_order, unrolled=unrolled), description)
