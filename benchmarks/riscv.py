@@ -23,6 +23,7 @@ from lanewise.targets import TARGETS, is_emulated
 from tests.support import assembly
 
 _ANY_SPILL = re.compile("Spill|Reload")
+_STRICT = "strict"
 _LEGEND = """
 Instructions are counted under qemu over a whole call on one thread, per multiply-add (per output for the pool).
 Spills are the stores and reloads in all innermost loops, as vector + scalar. Cycles are per multiply-add of
@@ -43,6 +44,8 @@ def cases() -> Iterator[tuple[str, Problem, str]]:
             stride = f", stride {axis.stride}" if axis.stride > 1 else ""
             yield from ((f"{label}{stride}, {layout}", problem, layout) for layout in LAYOUTS)
     yield "Linear 128×768×768", parse("ip", "mb128ic768oc768").problem, "nchw"
+    for label in ("3×3 64→64 on 56², nhwc", f"3×3 64→64 on 56², nhwc, {_STRICT}"):
+        yield label, parse("conv", "mb1ic64ih56oc64kh3ph1").problem, "nhwc"
     yield "max pool 3×3 of 64 on 112², stride 2, nchw", parse("pool", "mb1ic64ih112kh3sh2ph1").problem, "nchw"
 
 
@@ -91,7 +94,8 @@ def main() -> None:
     _print_row("---", *["--:"] * len(headings))
     for label, problem, layout in chosen:
         workload = Workload(problem, layout)
-        by_core = [figures_of(workload, core) for core in cores]
+        with lw.precision(_STRICT if label.endswith(_STRICT) else "default"):
+            by_core = [figures_of(workload, core) for core in cores]
         _print_row(label, *(cell for kind in zip(*by_core, strict=True) for cell in kind))
     print(_LEGEND)
     mca = modelled_cycles.find_mca()
