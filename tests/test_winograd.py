@@ -65,7 +65,7 @@ def test_any_convolution(name, data):
     inputs = layout(2, groups * depth, *sizes), dense(groups * 37, depth, *kernel), dense(groups * 37)
     options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": groups}
     case = call("conv", *inputs, as_layer=data.draw(st.booleans()), **options)
-    case = case._replace(skip=layout(*case.result_shape), out=layout(*case.result_shape))
+    case = case._replace(skip=layout(*case.result_shape), out=layout(*case.result_shape), may_transform=True)
     arrays = case.arrays(normal, data.draw(st.sampled_from(["end", "start"])))
     with strictly_on(name), whenever_possible():
         assume(filter_of(lw.Conv(*arrays.inputs[1:], **options), arrays.inputs[0]))
@@ -96,6 +96,12 @@ def test_windows_of_zeros_give_the_bias():
     layer = lw.Conv(normal(64, 32, 3, 3), bias, padding=1)
     assert filter_of(layer, x)
     assert_equal(layer(x)[0, :, 15:, :], np.broadcast_to(bias[:, None, None], (64, 13, 28)))
+
+
+def test_zeros_between_the_pixels_stay_within_the_bound():
+    x, weight = np.zeros((1, 32, 28, 28), np.float32), normal(64, 32, 3, 3)
+    x[..., ::2, ::2] = normal(1, 32, 14, 14)
+    assert_within_bound(lw.Conv(weight, padding=1)(x), reference.conv(x, weight, padding=1))
 
 
 def test_an_infinite_weight_acts_as_in_direct_sums():
@@ -147,4 +153,4 @@ def test_narrow_floats_are_transformed_in_float32(dtype):
 def test_the_bits_do_not_depend_on_the_threads(layout, set_threads):
     case = call("conv", layout(2, 40, 45, 61), dense(130, 40, 3, 3), as_layer=True, padding=1)
     assert filter_of(lw.Conv(normal(130, 40, 3, 3), padding=1), arranged(layout, normal(2, 40, 45, 61)))
-    assert_same_bits_on_any_threads(case, set_threads)
+    assert_same_bits_on_any_threads(case._replace(may_transform=True), set_threads)

@@ -1,12 +1,14 @@
 """One description of a call to any operator, and its comparison with the reference."""
 
 import math
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import lanewise as lw
 from lanewise import reference
+from lanewise.api.settings import current
 from support.arrays import SIDES, Form, assert_gaps_untouched, bits, guarded, normal, positive, small_integers, zeros
 from support.dtypes import converted, f64, is_integer, limits, promoted, s32, widened
 
@@ -35,6 +37,8 @@ class Call(NamedTuple):
     skip: Form | None = None
     """The operand of a `residual` post, if there is one."""
     out: Form | None = None
+    may_transform: bool = False
+    """Otherwise a convolution is held to direct sums, which are exact on small integers."""
 
     @property
     def result_shape(self):
@@ -64,6 +68,11 @@ class Call(NamedTuple):
 
     def run(self, arrays, ending=None):
         """`ending` is the last step of the post."""
+        is_strict = current().precision == "default" and not self.may_transform
+        with lw.precision("strict") if is_strict else nullcontext():
+            return self._run(arrays, ending)
+
+    def _run(self, arrays, ending):
         (x, *constants), skip, out = arrays
 
         def with_skip(y, skip):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from lanewise.kernels.winograd_spec import Scratch, Winograd
 
 _PIXEL, _COLUMN = -2, -1
 _UNEVEN_ENERGY = 2.0**16
-"""A tile is uneven if the sum of its squares is this many times that of one pixel."""
+"""A tile is uneven if the sum of its squares is this many times that of one window."""
 
 
 class _Strip(NamedTuple):
@@ -121,7 +121,11 @@ class _Task:
                 source = self.scratch.input_strip + left * self.input_strides[-1]
                 energy = self._transform_tile(source, self.scratch.inputs + row * spec.tile_pitch(self.depth_pitch))
                 least = self._least_energy(source, [*inside[:-1], (inside[-1][0] - left, inside[-1][1] - left)])
-                is_even = (energy <= least * _UNEVEN_ENERGY) & (energy < math.inf)
+                closer = k.var(least)
+                with k.when(energy > least * _UNEVEN_ENERGY):
+                    origin = self._moved(strip.origin, [*[0] * (len(inside) - 1), tile * last.outputs])
+                    closer.value = self._least_window_energy(source, origin)
+                is_even = (energy <= closer.value * _UNEVEN_ENERGY) & (energy < math.inf)
                 self.is_uneven[row] = (~is_even).to(I8)
 
     def _stage(self, strip: _Strip) -> list[Range]:
@@ -184,20 +188,29 @@ class _Task:
         return total_of_lanes(energy.value)
 
     def _least_energy(self, source: Pointer, inside: list[Range]) -> Value:
-        """Among a few pixels, of which each window of the tile holds one."""
-        k = self.k
+        """A cheap bound for the windows of a tile: each holds one of a few pixels."""
         places = [
             [clamp(probe, first, stop - 1) for probe in _probes(shape)]
             for shape, (first, stop) in zip(self.spec.filters, inside, strict=True)
         ]
-        least = []
-        for position in itertools.product(*places):
-            pixel, energy = source + offset_of(position, self.input_strides), k.var(self.zero)
+        least: Value = reduce(minimum, (self._energy(source, [place]) for place in itertools.product(*places)))
+        return least
+
+    def _least_window_energy(self, source: Pointer, origin: Sequence[Index]) -> Value:
+        k, filters, least = self.k, self.spec.filters, self.k.var(self.k.constant(math.inf, self.k.real))
+        for output in k.grid(self._outputs(origin, 1)):
+            starts = [index * shape.stride for index, shape in zip(output, filters, strict=True)]
+            window = k.grid([(start, start + shape.kernel) for start, shape in zip(starts, filters, strict=True)])
+            least.value = minimum(least.value, self._energy(source, window))
+        return least.value
+
+    def _energy(self, source: Pointer, pixels: Iterable[Sequence[Index]]) -> Value:
+        energy = self.k.var(self.zero)
+        for position in pixels:
             for channel, count in self._channels():
-                vector = (pixel + channel).load(count, fill=0)
+                vector = (source + offset_of(position, self.input_strides) + channel).load(count, fill=0)
                 energy.value = multiply_add(vector, vector, energy.value)
-            least.append(total_of_lanes(energy.value))
-        return reduce(lambda a, b: select(a < b, a, b), least)
+        return total_of_lanes(energy.value)
 
     # The products
 
