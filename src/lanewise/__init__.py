@@ -4,7 +4,6 @@ from lanewise.api import attending, elementwise, normalization, recurrent, resam
 from lanewise.api.attending import *  # noqa: F403
 from lanewise.api.blocked import Blocked
 from lanewise.api.elementwise import *  # noqa: F403
-from lanewise.api.exporting import export
 from lanewise.api.functions import adaptive_avg_pool, avg_pool, conv, linear, matmul, max_pool, reorder
 from lanewise.api.layers import AvgPool, Conv, Linear, MaxPool
 from lanewise.api.normalization import *  # noqa: F403
@@ -15,6 +14,7 @@ from lanewise.api.resampling import *  # noqa: F403
 from lanewise.api.settings import get_num_threads, precision, set_num_threads, target
 from lanewise.api.taking import take
 from lanewise.graph import jit
+from lanewise.graph.exporting import export
 
 __version__ = "0.1.0"
 

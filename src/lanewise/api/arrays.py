@@ -8,13 +8,14 @@ from array import array as packed_array
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.core.dtypes import DType, dtype_named
+from lanewise.core.dtypes import BFLOAT16, CONVERTIBLE, DType, dtype_named
 
 Array = NDArray[Any]
+
+_NAMED = {dtype.name: dtype for dtype in CONVERTIBLE}
 
 
 class Symbolic:
@@ -52,7 +53,7 @@ def as_array(name: str, value: Any) -> Array:
         shares_by_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         try:
             if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which NumPy takes by neither way
-                return as_array(name, value.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
+                return as_array(name, value.view(sys.modules["torch"].int16)).view(numpy_dtype(BFLOAT16))  # type: ignore[no-any-return]
             array = np.from_dlpack(value) if shares_by_dlpack else np.asarray(value)
         except (ValueError, TypeError, RuntimeError, BufferError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError
@@ -82,6 +83,10 @@ def dtype_of(dtype: np.dtype[Any]) -> DType:
 
 @functools.cache
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    if hasattr(np, dtype.name):
+        return np.dtype(dtype.name)
+    import ml_dtypes  # which takes longer than all of lanewise
+
     return np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
 
 
@@ -106,6 +111,8 @@ def private_copy(array: Array) -> Array:
 
 def asked_dtype(dtype: Any) -> DType | None:
     try:
+        if isinstance(dtype, str) and dtype in _NAMED:  # NumPy knows some of these only once ml_dtypes is imported
+            return _NAMED[dtype]
         return None if dtype is None else dtype_of(np.dtype(dtype))
     except TypeError:
         raise TypeError(f"dtype is {dtype!r}, which is not a NumPy type such as np.float32") from None

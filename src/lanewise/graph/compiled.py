@@ -19,9 +19,11 @@ from lanewise.core.window import integer
 from lanewise.graph.constants import folded
 from lanewise.graph.lowering import Lowered, Planned, lower
 from lanewise.graph.nodes import Node, ordered
+from lanewise.graph.passes.absorption import absorb
 from lanewise.graph.passes.fusion import fuse
 from lanewise.graph.passes.index_checks import index_checks
 from lanewise.graph.passes.layout import Buffer, Location, lay_out
+from lanewise.graph.passes.simplification import simplify
 from lanewise.graph.views import dense_form
 from lanewise.runtime.memory import ArrayForm, aligned_empty
 from lanewise.runtime.native import Keeper, NativeCall, bind
@@ -62,6 +64,9 @@ class Compiled:
         nodes = ordered(outputs)
         if not {node for node in nodes if node.kind == "input"}.issubset(inputs):
             raise ValueError("the function uses a traced array of another trace; pass it as an argument")
+        for rewrite in (simplify, absorb):
+            outputs = rewrite(nodes, outputs)
+            nodes = ordered(outputs)
         checks, self.index_sizes = index_checks(nodes)
         outputs, nodes = [*outputs, *checks], ordered([*outputs, *checks]) if checks else nodes
         self.inputs: list[ArrayForm] = [node.detail for node in inputs]

@@ -9,9 +9,10 @@ from lanewise.api.arrays import dtype_of
 from lanewise.api.preparation import Job, Recipe, ScalePlaces, check_call
 from lanewise.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8, DType
 from lanewise.core.expression import PER_CHANNEL, per_channel_operands, per_channel_shape
-from lanewise.core.program import Program
+from lanewise.core.program import IDENTITY, Program
 from lanewise.graph.nodes import BOOL, TRUTHS, Grouping, Node, elementwise, number
-from lanewise.graph.views import along, bitcast, broadcast, reshape
+from lanewise.graph.views import along, bitcast, broadcast, dense_form, reshape
+from lanewise.primitives.planner import Operator
 from lanewise.primitives.reorder import Reorder
 from lanewise.runtime.memory import ArrayForm
 
@@ -24,6 +25,17 @@ def checked(recipe: Recipe, forms: tuple[ArrayForm, ...]) -> Job:
 def _checked(kind: type, recipe: Recipe, forms: tuple[ArrayForm, ...]) -> Job:
     """`kind` is only a key: operators are tuples, which compare equal whatever their class."""
     return check_call(recipe, None, forms)
+
+
+def applied(operator: Operator, arguments: Sequence[Node], like: Node) -> Node | None:
+    """The operator, if it takes these arguments and gives the shape of the node that it is to replace."""
+    recipe = Recipe(operator, IDENTITY, tuple(range(len(arguments))), None, (), None, like.dtype)
+    try:
+        job = checked(recipe, tuple([dense_form(each.dtype, each.shape) for each in arguments]))
+    except (TypeError, ValueError):
+        return None
+    fits = job.outcome.shape == like.shape and job.real == like.real
+    return Node("apply", tuple(arguments), like.shape, like.dtype, operator, like.real) if fits else None
 
 
 def recorded(recipe: Recipe, job: Job, arrays: Sequence[Node], numbers: Sequence[float]) -> Node:

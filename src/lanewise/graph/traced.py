@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lanewise.api import elementwise as functions
-from lanewise.api.arrays import Array, Symbolic, as_array, dtype_of, numpy_dtype
+from lanewise.api.arrays import Array, Symbolic, as_array, asked_dtype, dtype_of, numpy_dtype
 from lanewise.api.functions import matmul, reorder
 from lanewise.api.normalization import reduce
 from lanewise.api.preparation import Recipe
@@ -27,7 +27,7 @@ from lanewise.runtime.memory import ArrayForm
 
 Method = Callable[..., Any]
 
-_layer_constants: weakref.WeakKeyDictionary[object, list[Node]] = weakref.WeakKeyDictionary()
+_layer_constants: weakref.WeakKeyDictionary[object, dict[int, Node]] = weakref.WeakKeyDictionary()
 
 
 def _operator(function: Method, kind: str = "", swapped: bool = False) -> Method:
@@ -155,7 +155,7 @@ class Traced(Symbolic):
 
     def astype(self, dtype: Any) -> Any:
         """Converts as `reorder` does: to an integer, it rounds to nearest and saturates."""
-        wanted, source = np.dtype(dtype), self
+        wanted, source = numpy_dtype(asked_dtype(dtype) or FLOAT64), self
         if wanted == self.dtype:
             return self
         if self.dtype == np.bool_:
@@ -235,7 +235,7 @@ class Traced(Symbolic):
             "use lanewise's functions, such as where in place of `if`, and take to index with it"
         )
 
-    __bool__ = __float__ = __int__ = __index__ = item = tolist = __array__
+    __bool__ = __float__ = __int__ = __index__ = item = tolist = all = any = __array__
 
     def __setitem__(self, *_: Any) -> NoReturn:
         raise TypeError("a traced array cannot be changed in place; build a new one, with lanewise.where or concat")
@@ -257,9 +257,11 @@ def node_of(array: Array | Traced) -> Node:
 
 def _constants_of(layer: object, arrays: Sequence[Any]) -> list[Node]:
     """A layer has copied them already."""
-    if layer not in _layer_constants:
-        _layer_constants[layer] = [each.node if type(each) is Traced else constants.unchanging(each) for each in arrays]
-    return _layer_constants[layer]
+    known = _layer_constants.setdefault(layer, {})
+    for array in arrays:
+        if type(array) is not Traced and id(array) not in known:
+            known[id(array)] = constants.unchanging(array)
+    return [each.node if type(each) is Traced else known[id(each)] for each in arrays]
 
 
 def placeholder(example: Array | ArrayForm) -> Traced:

@@ -54,7 +54,7 @@ static inline int ${prefix}_create(${prefix}_handle **handle, const char *path, 
     return status;
 }
 
-/* The result must not overlap an input. Calls on one handle take turns. */
+/* A result must not overlap another array. Calls on one handle take turns. */
 int ${prefix}_run(${prefix}_handle *handle, $parameters);
 
 /* Ends the handle's threads and frees its memory. A null handle is ignored. */
@@ -74,9 +74,16 @@ def _c_type(form: ArrayForm) -> str:
     return known.get(form.dtype.name, f"uint{8 * form.dtype.itemsize}_t")
 
 
-def c_header(name: str, prefix: str, target: str, arrays: Mapping[str, ArrayForm], weights_bytes: int) -> str:
-    """The arrays are the inputs and then the result. All names must be valid in C."""
-    *inputs, result = arrays
+def c_header(
+    name: str,
+    prefix: str,
+    target: str,
+    inputs: Mapping[str, ArrayForm],
+    results: Mapping[str, ArrayForm],
+    weights_bytes: int,
+) -> str:
+    """All names must be valid in C."""
+    arrays = {**inputs, **results}
     return _HEADER.substitute(
         name=name,
         prefix=prefix,
@@ -89,6 +96,6 @@ def c_header(name: str, prefix: str, target: str, arrays: Mapping[str, ArrayForm
         ),
         weights_bytes=weights_bytes,
         parameters=", ".join(
-            [*(f"const {_c_type(arrays[a])} *{a}" for a in inputs), f"{_c_type(arrays[result])} *{result}"]
+            f"{'const ' * (array in inputs)}{_c_type(form)} *{array}" for array, form in arrays.items()
         ),
     )

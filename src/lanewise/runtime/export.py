@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lanewise.codegen.compiler import compile_object
 from lanewise.codegen.function import Function, Module
-from lanewise.codegen.kernel import carve
+from lanewise.codegen.kernel import Source, carve
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, I8, I32, I64
 from lanewise.codegen.values import Truth, Value, minimum
@@ -32,10 +32,19 @@ class Status(IntEnum):
     WRONG_WEIGHTS = 2
     OUT_OF_MEMORY = 3
     BAD_ARGUMENT = 4
+    BAD_INDEX = 5
 
 
-class _Handle(Record, layout="weights threads scratch:6 mutex:8"):
+class _Handle(Record, layout="weights threads workspace scratch:5 mutex:8"):
     """The pool follows."""
+
+
+class Signature(NamedTuple):
+    """The arrays of `run`. With `index_checks`, the plan has one more result: so many words, which must be 0."""
+
+    inputs: int
+    results: int = 1
+    index_checks: int = 0
 
 
 class Exported(NamedTuple):
@@ -44,7 +53,7 @@ class Exported(NamedTuple):
 
 
 def export_plan(
-    prefix: str, target: Target, plan: Plan, inputs: int, constants: Mapping[int, NDArray[Any]]
+    prefix: str, target: Target, plan: Plan, signature: Signature, constants: Mapping[int, NDArray[Any]]
 ) -> Exported:
     """Defines `PREFIX_create_from_memory`, `PREFIX_run` and `PREFIX_destroy`. Constants are given by slot."""
     forms = {slot: ArrayForm.of(array) for slot, array in constants.items()}
@@ -58,11 +67,18 @@ def export_plan(
     create, run, destroy = (f"{prefix}_{name}" for name in ("create_from_memory", "run", "destroy"))
     module = Module(baseline_of(target), [create, run, destroy])
     pool.define_pool(module)
-    for index, step in enumerate(plan.steps):
-        step.source.define(module, f"step{index}")
+    names = {source: f"step{index}" for index, source in enumerate(dict.fromkeys(step.source for step in plan.steps))}
+    for source, name in names.items():
+        source.define(module, name)
     most_threads = max((step.threads for step in plan.steps), default=1)
     _define_create(module.function(create, [ADDRESS, ADDRESS, I64, I32], I32), target, weights, most_threads)
-    _define_run(module.function(run, [ADDRESS] * (inputs + 2), I32), plan, offsets)
+    _define_run(
+        module.function(run, [ADDRESS] * (1 + signature.inputs + signature.results), I32),
+        plan,
+        signature,
+        names,
+        offsets,
+    )
     _define_destroy(module.function(destroy, [ADDRESS]))
     return Exported(compile_object(module), bytes(weights))
 
@@ -112,32 +128,42 @@ def _define_create(k: Function, target: Target, expected: bytearray, most_thread
     k.leave(Status.OK)
 
 
-def _plan_record(k: Function, plan: Plan, threads: Value) -> Value:
+def _plan_record(k: Function, plan: Plan, names: Mapping[Source, str], handle: _Handle) -> Value:
+    def constant(words: Sequence[int]) -> Value:
+        return k.constant_bytes(struct.pack(f"<{len(words)}q", *words))
+
     words = pool.plan_words(plan, [0] * len(plan.steps), lambda _: 0)
-    record = Pointer(k.stack(I64, len(words)), I64)
-    for index, word in enumerate(words):
-        record[index] = word
+    record = PlanRecord(k.stack(I64, len(words)))
+    k.call("memcpy", ADDRESS, record.address, constant(words), k.constant(8 * len(words), I64))
+    record["keeper"] = handle.field("workspace").address
     for index, step in enumerate(plan.steps):
-        fields = StepRecord(PlanRecord(record.address).end.address, index)
-        fields["function"], fields["threads"] = k.symbol(f"step{index}"), minimum(threads, step.threads)
-        fields["parameters"] = k.constant_bytes(struct.pack(f"<{len(step.parameters)}q", *step.parameters))
+        fields = StepRecord(record.end.address, index)
+        fields["function"], fields["threads"] = k.symbol(names[step.source]), minimum(handle["threads"], step.threads)
+        fields["parameters"] = constant(step.parameters)
+        fields["places"] = constant([word for place in step.places for word in place])
     return record.address
 
 
-def _define_run(k: Function, plan: Plan, offsets: Mapping[int, int]) -> None:
+def _define_run(
+    k: Function, plan: Plan, signature: Signature, names: Mapping[Source, str], offsets: Mapping[int, int]
+) -> None:
     for parameter in k.parameters:
         _fail_if(k, parameter == 0, Status.BAD_ARGUMENT)
-    handle, (*inputs, result) = _Handle(k.parameters[0]), k.parameters[1:]
-    slots = Pointer(k.stack(ADDRESS, max([FIRST_INPUT_SLOT + len(inputs), *offsets]) + 1), ADDRESS)
-    for slot, array in ((RESULT_SLOT, result), *enumerate(inputs, FIRST_INPUT_SLOT)):
+    handle, inputs = _Handle(k.parameters[0]), k.parameters[1 : 1 + signature.inputs]
+    strays = Pointer(k.stack(I64, signature.index_checks), I64)
+    result, *further = *k.parameters[1 + signature.inputs :], *[strays.address] * bool(signature.index_checks)
+    slots = Pointer(k.stack(ADDRESS, max([FIRST_INPUT_SLOT + len(inputs) + len(further), *offsets]) + 1), ADDRESS)
+    for slot, array in ((RESULT_SLOT, result), *enumerate([*inputs, *further], FIRST_INPUT_SLOT)):
         slots[slot] = array
     for slot, offset in offsets.items():
         slots[slot] = (handle["weights"] + offset).to(ADDRESS)
-    record, scratch = _plan_record(k, plan, handle["threads"]), handle.field("scratch").address
+    record, scratch = _plan_record(k, plan, names, handle), handle.field("scratch").address
     k.call("pthread_mutex_lock", I32, handle.field("mutex").address)
     failed = k.call("run_plan", I64, handle.end.address, record, slots.address, scratch)
     k.call("pthread_mutex_unlock", I32, handle.field("mutex").address)
     _fail_if(k, failed != 0, Status.OUT_OF_MEMORY)
+    for index in k.range(signature.index_checks):
+        _fail_if(k, strays[index] != 0, Status.BAD_INDEX)
     k.leave(Status.OK)
 
 
@@ -146,5 +172,6 @@ def _define_destroy(k: Function) -> None:
     with k.when(handle.address != 0):
         pool.dismiss_workers(k, PoolRecord(handle.end.address))
         k.call("pthread_mutex_destroy", I32, handle.field("mutex").address)
-        k.call("free", None, handle["scratch"].to(ADDRESS))
+        for block in ("scratch", "workspace"):
+            k.call("free", None, handle[block].to(ADDRESS))
         k.call("free", None, handle.address)
