@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -120,11 +121,28 @@ def test_requantizing(scheme):
     assert_same(lw.dequantize(q, post=lambda y: lw.quantize(y, scheme.dtype, **options)), expected)
 
 
-def test_other_operators_see_the_real_values():
-    q = Scheme(u8, 1, has_zero_point=True).random(dense(2, 5, 20))
-    for operator in (lw.relu, lw.reorder, lw.MaxPool(3, padding=1), lambda x: lw.avg_pool(x, 3, padding=1)):
-        assert_equal(operator(q), operator(lw.dequantize(q)))
-    assert_equal(lw.reorder(np.ones(q.shape, f32), post=lambda y: y * q), lw.dequantize(q))
+OTHER_OPERATORS = {
+    "relu": lw.relu,
+    "softmax": lw.softmax,
+    "layer_norm": lw.layer_norm,
+    "max_pool": partial(lw.max_pool, kernel_size=3, padding=1),
+    "avg_pool": partial(lw.avg_pool, kernel_size=3, padding=1),
+    "interpolate": partial(lw.interpolate, size=9, mode="bilinear"),
+    "conv_transpose": partial(lw.conv_transpose, weight=normal(4, 3, 2, 2), stride=2),
+    "concat": lambda x, **options: lw.concat([x, x], 1, **options),
+    "attention": lambda x, **options: lw.attention(x, x, x, **options),
+    "operand": lambda x, post=lambda y: y: lw.reorder(np.ones(x.shape, f32), post=lambda y: post(y * x)),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_OPERATORS)
+def test_other_operators_see_the_real_values_and_can_quantise_their_result(name):
+    operator, scheme = OTHER_OPERATORS[name], Scheme(u8, 1, has_zero_point=True)
+    q = scheme.random(dense(2, 4, 5, 19))
+    y = operator(lw.dequantize(q))
+    assert_equal(operator(q), y)
+    ending = partial(lw.quantize, dtype=u8, **scheme.options(y.shape))
+    assert_same(operator(q, post=ending), ending(y))
 
 
 @pytest.mark.parametrize("grouping", GROUPINGS, ids=str)
