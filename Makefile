@@ -13,14 +13,14 @@ ONEDNN := .peers/onednn
 demo: $(VENV)/.installed
 	$(BIN)/lanewise demo
 
-test: $(VENV)/.installed-test $(VENV)/.installed-examples $(VENV)/.installed-cross qemu
+test: $(VENV)/.installed-test $(VENV)/.installed-examples $(VENV)/.installed-cross $(VENV)/.installed-onnx qemu
 	$(BIN)/pytest -n 2
 
 # The package itself in riscv64 and arm64 Pythons, under qemu. Needs Debian's apt, and 1 GB in .sid/.
 test-native: $(VENV)/.installed-cross
 	$(BIN)/python scripts/run_native.py $(BOARDS)
 
-lint: $(VENV)/.installed-lint
+lint: $(VENV)/.installed-lint $(VENV)/.installed-onnx
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src

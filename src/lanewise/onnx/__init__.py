@@ -1,0 +1,13 @@
+"""Runs ONNX models, with ONNX Runtime's interface. Each node is translated into lanewise calls."""
+
+import importlib.util
+
+if importlib.util.find_spec("onnx") is None:
+    raise ModuleNotFoundError("ONNX models need the onnx package: pip install 'lanewise[onnx]'", name="onnx")
+
+from lanewise.onnx.backend import Backend
+from lanewise.onnx.errors import InvalidModelError, UnsupportedModelError
+from lanewise.onnx.feeds import NodeArg
+from lanewise.onnx.session import InferenceSession
+
+__all__ = ["Backend", "InferenceSession", "InvalidModelError", "NodeArg", "UnsupportedModelError"]

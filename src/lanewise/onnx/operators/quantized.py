@@ -1,0 +1,135 @@
+"""Quantisation, and products of quantised values."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+import lanewise as lw
+from lanewise.onnx import types
+from lanewise.onnx.nodes import Node, known
+from lanewise.onnx.operators.conversions import cast
+from lanewise.onnx.operators.table import Call, Value, operator, type_option
+from lanewise.onnx.operators.windows import AUTO_PADS, conv_options
+
+_ONE = np.ones((), np.float32)
+_INT32 = np.dtype(np.int32)
+
+
+def _grouping(scale: Value, zero_point: Value, axis: int, block_size: int = 0) -> dict[str, Any]:
+    """The keywords of `lw.quantize` and `lw.Quantized`."""
+    zero_point = known(zero_point)
+    if zero_point is None or (isinstance(zero_point, np.ndarray) and not np.count_nonzero(zero_point)):
+        zero_point = 0
+    if block_size:
+        return {"scale": scale, "zero_point": zero_point, "axis": axis, "group_size": block_size}
+    shape = np.broadcast_shapes(*[(each.size,) for each in (scale, zero_point) if not isinstance(each, int)])
+    if shape == (1,):
+        return {
+            "scale": scale.reshape(()),
+            "zero_point": zero_point if isinstance(zero_point, int) else zero_point.reshape(()),
+        }
+    if not isinstance(zero_point, int):
+        zero_point = np.broadcast_to(zero_point.reshape(-1), shape)
+    return {"scale": np.broadcast_to(scale.reshape(-1), shape), "zero_point": zero_point, "axis": axis}
+
+
+def _factor(values: Value, scale: Value, zero_point: Value, axis: int) -> lw.Quantized:
+    return lw.Quantized(values, **_grouping(scale, zero_point, axis))
+
+
+def _quantized_type(call: Call) -> list[str]:
+    return list(call.types[2:] or type_option("output_dtype", "tensor(uint8)")(call))
+
+
+def _quantize_objection(call: Call) -> str:
+    return "" if (kind := _quantized_type(call)[0]) in types.QUANTIZED else f"to {types.short(kind)}"
+
+
+@operator("QuantizeLinear", gives=_quantized_type, declines=_quantize_objection)
+def quantize(
+    x: Value, scale: Value, zero_point: Value = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Value:
+    dtype = zero_point.dtype if zero_point is not None else types.numpy_type(output_dtype) if output_dtype else np.uint8
+    return lw.quantize(x, dtype, **_grouping(scale, zero_point, axis, block_size)).values
+
+
+def _real_type(call: Call) -> list[str]:
+    return list(type_option("output_dtype", call.types[1])(call))
+
+
+@operator("DequantizeLinear", of=types.QUANTIZED, gives=_real_type)
+def dequantize(
+    x: Value, scale: Value, zero_point: Value = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Value:
+    dtype = types.numpy_type(output_dtype) if output_dtype else scale.dtype
+    return lw.dequantize(lw.Quantized(x, **_grouping(scale, zero_point, axis, block_size)), dtype=dtype)
+
+
+@operator("DynamicQuantizeLinear", outputs=3)
+def dynamic_quantize(x: Value) -> Value:
+    q = lw.quantize(x, np.uint8)
+    _, *zero_point = q.scales.arrays
+    return q.values, q.scale, zero_point[0] if zero_point else np.zeros((), np.uint8)
+
+
+@operator("MatMulInteger", of=types.BYTES)
+def integer_matmul(a: Value, b: Value, a_zero: Value = None, b_zero: Value = None, *, dtype: Any = _INT32) -> Value:
+    return lw.matmul(_factor(a, _ONE, a_zero, -2), _factor(b, _ONE, b_zero, -1), dtype=dtype)
+
+
+@operator("ConvInteger", of=types.BYTES, passes=conv_options, auto_pad=AUTO_PADS)
+def integer_conv(
+    x: Value, w: Value, x_zero: Value = None, w_zero: Value = None, *, dtype: Any = _INT32, **attributes: Any
+) -> Value:
+    factors = _factor(x, _ONE, x_zero, 1), _factor(w, _ONE, w_zero, 0)
+    return lw.conv(*factors, dtype=dtype, **conv_options(x, w, **attributes))
+
+
+def merged(node: Node, source: Node | None) -> Node:
+    """A cast of an integer product is that product with a float result. Any other node stays as it is."""
+    if source is None or source.operator not in ("MatMulInteger", "ConvInteger"):
+        return node
+    compute = node.compute
+    if not (
+        isinstance(compute, functools.partial)
+        and compute.func is cast
+        and compute.keywords["to"] == types.CODES[types.FLOAT]
+    ):
+        return node
+    return source._replace(compute=functools.partial(source.compute, dtype=np.float32), outputs=node.outputs)
+
+
+def _requantized(y: Value, scale: Value, zero_point: Value, axis: int) -> Value:
+    return lw.quantize(y, zero_point.dtype, **_grouping(scale, zero_point, axis)).values
+
+
+@operator("QLinearMatMul", of=types.QUANTIZED)
+def linear_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value
+) -> Value:
+    y = lw.matmul(_factor(a, a_scale, a_zero, -2), _factor(b, b_scale, b_zero, -1))
+    return _requantized(y, y_scale, y_zero, -2)
+
+
+@operator("QLinearConv", of=types.BYTES, passes=conv_options, auto_pad=AUTO_PADS)
+def linear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value = None,
+    **attributes: Any,
+) -> Value:
+    if bias is not None:  # ONNX counts it in units of the integer sum
+        bias = bias.astype(np.float32) * (x_scale.reshape(()) * w_scale.reshape(-1))
+    y = lw.conv(
+        _factor(x, x_scale, x_zero, 1), _factor(w, w_scale, w_zero, 0), bias, **conv_options(x, w, **attributes)
+    )
+    return _requantized(y, y_scale, y_zero, 1)

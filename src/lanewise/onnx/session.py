@@ -1,0 +1,121 @@
+"""The interface that ONNX Runtime's users know."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from lanewise.core.window import integer
+from lanewise.graph import StepTime
+from lanewise.onnx.feeds import Input, NodeArg, declared_shape
+from lanewise.onnx.files import ModelFile, Source
+from lanewise.onnx.loading import LoadedModel
+from lanewise.onnx.nodes import Values
+from lanewise.onnx.program import Program, Stage
+
+_KEPT_PROGRAMS = 16
+
+Feeds = Mapping[str, Any]
+
+
+class ModelMetadata(NamedTuple):
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class InferenceSession:
+    """A model, given as a path, bytes or an `onnx.ModelProto`. It is checked now, and compiled for each new shape.
+
+    ONNX Runtime's other arguments are taken and have no effect: lanewise's own settings apply.
+    """
+
+    def __init__(
+        self, path_or_bytes: Source, sess_options: Any = None, providers: Any = None, provider_options: Any = None
+    ) -> None:
+        self.__setstate__(ModelFile(path_or_bytes))
+
+    def __getstate__(self) -> ModelFile:
+        return self._file
+
+    def __setstate__(self, file: ModelFile) -> None:
+        self._file, self._model = file, (model := LoadedModel(file))
+        self._inputs = {each.name: Input(each, model.types[model.inputs[each.name]]) for each in file.model.graph.input}
+        self._required = tuple(name for name, value in model.inputs.items() if value not in model.constants)
+        self._all_outputs = tuple(each.name for each in file.model.graph.output)
+        self._program = functools.lru_cache(_KEPT_PROGRAMS)(functools.partial(_program, model))
+        self._program(self._required, self._all_outputs)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [each for each in self._arguments("input", self._model.inputs) if each.name in self._required]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default."""
+        return [each for each in self._arguments("input", self._model.inputs) if each.name not in self._required]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return self._arguments("output", self._model.outputs)
+
+    def get_providers(self) -> list[str]:
+        return ["CPUExecutionProvider"]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        model = self._file.model
+        custom = {entry.key: entry.value for entry in model.metadata_props}
+        return ModelMetadata(
+            model.producer_name, model.graph.name, model.domain, model.doc_string, model.model_version, custom
+        )
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: Any = None) -> list[Any]:
+        """The named outputs, or with None all of them."""
+        program, arguments = self._prepared(output_names, input_feed)
+        return program.run(arguments)
+
+    def explain(self, input_feed: Feeds) -> str:
+        """The steps that these inputs take, and how each is computed."""
+        return "\n".join(filter(None, (stage.explain(values) for stage, values in self._walk(input_feed))))
+
+    def profile(self, input_feed: Feeds, repeats: int = 10) -> list[StepTime]:
+        """The time of each fused step."""
+        repeats, steps, start = integer("repeats", repeats), [], 0.0
+        for stage, values in self._walk(input_feed):
+            steps += [step._replace(start=start + step.start) for step in stage.profile(values, repeats)]
+            start = steps[-1].start + steps[-1].seconds if steps else start
+        return steps
+
+    def _arguments(self, side: str, values: Mapping[str, int]) -> list[NodeArg]:
+        return [
+            NodeArg(each.name, self._model.types[values[each.name]], declared_shape(each) or [])
+            for each in getattr(self._file.model.graph, side)
+        ]
+
+    def _walk(self, feeds: Feeds) -> Iterator[tuple[Stage, Values]]:
+        program, arguments = self._prepared(None, feeds)
+        values = dict(zip(program.inputs, arguments, strict=True))
+        return ((stage, values) for stage in program.walk(values))
+
+    def _prepared(self, outputs: Sequence[str] | None, feeds: Feeds) -> tuple[Program, list[Any]]:
+        if type(feeds) is not dict and not isinstance(feeds, Mapping):
+            raise TypeError(f"input_feed must be a dict from input names to arrays, not {type(feeds).__name__}")
+        if outputs is not None and not (isinstance(outputs, list | tuple) and all(isinstance(n, str) for n in outputs)):
+            raise TypeError(f"output_names must be a list of names or None, not {outputs!r}")
+        names = self._required
+        if len(feeds) != len(names) or not all(name in feeds for name in names):
+            if unknown := [name for name in feeds if name not in self._inputs]:
+                raise ValueError(f"the model has no input {unknown[0]!r}; its inputs are {list(names)}")
+            if missing := [name for name in names if name not in feeds]:
+                raise ValueError(f"input_feed lacks {missing}; the model's inputs are {list(names)}")
+            names = tuple(name for name in self._inputs if name in feeds)
+        program = self._program(names, tuple(outputs or self._all_outputs))
+        return program, [self._inputs[name].checked(feeds[name]) for name in names]
+
+
+def _program(model: LoadedModel, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Program:
+    if unknown := [name for name in outputs if name not in model.outputs]:
+        raise ValueError(f"the model has no output {unknown[0]!r}; its outputs are {list(model.outputs)}")
+    values = [model.inputs[name] for name in inputs], [model.outputs[name] for name in outputs]
+    return Program(model.nodes, model.constants, *values)

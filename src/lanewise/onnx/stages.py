@@ -1,0 +1,105 @@
+"""The two kinds of stage: a stretch of nodes that is one native call, and the NumPy steps between two of those."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.api import settings
+from lanewise.graph import StepTime, Traced, compile_graph, placeholder
+from lanewise.onnx.nodes import Node, Values, evaluate, known
+
+MAX_SPECIALISATIONS = 256
+
+
+class NumPyStage:
+    def __init__(self, nodes: Sequence[Node], constants: Values) -> None:
+        self.nodes = nodes
+        self._constants = {value: known(array) for value, array in constants.items()}
+
+    def run(self, values: Values) -> None:
+        values.update(self._constants)
+        evaluate(self.nodes, values)
+
+    def explain(self, values: Values) -> str:
+        return f"NumPy: {self._operators()}"
+
+    def profile(self, values: Values, repeats: int) -> list[StepTime]:
+        seconds = []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            self.run(values)
+            seconds.append(time.perf_counter() - start)
+        return [StepTime("numpy", "", self._operators(), 0.0, float(np.median(seconds)), 0, "", 0)]
+
+    def _operators(self) -> str:
+        return ", ".join(dict.fromkeys(node.operator for node in self.nodes))
+
+
+class _Specialised(NamedTuple):
+    stretch: Any
+    computed: list[int]
+    fixed: Values
+    """The results that follow from the shapes alone."""
+
+
+class NativeStage:
+    """Traced once for each set of the `traced` inputs' forms, and of the `read` inputs' values."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        constants: Values,
+        traced: Sequence[int],
+        read: Sequence[int],
+        outputs: Sequence[int],
+        returned: frozenset[int],
+    ) -> None:
+        self.nodes, self.constants, self.read = nodes, constants, read
+        self._traced, self._outputs, self._returned = traced, outputs, returned
+        self._specialised: dict[Any, _Specialised] = {}
+        self._lock = threading.Lock()
+
+    def run(self, values: Values) -> None:
+        (stretch, computed, fixed), arrays = self._find(values)
+        if stretch:
+            values.update(zip(computed, stretch(*arrays), strict=True))
+        for value, array in fixed.items():
+            values[value] = array.copy() if value in self._returned else array
+
+    def explain(self, values: Values) -> str:
+        (stretch, _, _), _ = self._find(values)
+        return stretch.explain() if stretch else ""
+
+    def profile(self, values: Values, repeats: int) -> list[StepTime]:
+        (stretch, _, _), arrays = self._find(values)
+        return stretch.profile(*arrays, repeats=repeats) if stretch else []
+
+    def _find(self, values: Values) -> tuple[_Specialised, list[Any]]:
+        arrays = [values[each] for each in self._traced]
+        key = (
+            settings.current(),
+            *[(array.shape, array.strides) for array in arrays],
+            *[(values[each].shape, values[each].tobytes()) for each in self.read],
+        )
+        if (found := self._specialised.get(key)) is None:
+            found = self._specialise(arrays, values)
+            with self._lock:
+                if len(self._specialised) >= MAX_SPECIALISATIONS:
+                    del self._specialised[next(iter(self._specialised))]
+                self._specialised[key] = found
+        return found, arrays
+
+    def _specialise(self, arrays: list[Any], given: Values) -> _Specialised:
+        inputs = [placeholder(array) for array in arrays]
+        values = self.constants | dict(zip(self._traced, inputs, strict=True))
+        values.update((each, given[each].copy()) for each in self.read)
+        evaluate(self.nodes, values)
+        computed = [each for each in self._outputs if isinstance(values[each], Traced)]
+        results = [values[each].copy() if each in self._returned else values[each] for each in computed]
+        fixed = {each: values[each] for each in self._outputs if not isinstance(values[each], Traced)}
+        return _Specialised(compile_graph(inputs, results) if results else None, computed, fixed)
