@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from operator import or_
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of
@@ -16,6 +18,8 @@ from lanewise.codegen.types import F64, I32, I64
 from lanewise.codegen.values import Index, Value, ceil_div, clamp, minimum, multiply_add, select
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.sweep import Range
+
+_RUN_CHANNELS = 128  # with more, a run's stores would be too far out of order for the hardware to foresee
 
 
 class Scale(NamedTuple):
@@ -49,9 +53,9 @@ class Resampling(NamedTuple):
     """A row of the input is shorter than those vectors."""
 
     def table_sizes(self, lanes: int, interleaved: Index) -> list[Index]:
-        """For each axis, two lists of indices and two of weights. Then where each vector's inputs start."""
+        """For each axis, two lists of indices and two of weights. Then notes on a row."""
         entries = [scale.block for scale in self.scales[:-1]] + [self.scales[-1].block * interleaved]
-        return [*(8 * (count + lanes) for count in entries for _ in range(4)), 8 * ceil_div(entries[-1], lanes)]
+        return [*(8 * (count + lanes) for count in entries for _ in range(4)), 8 * entries[-1]]
 
 
 class _Table(NamedTuple):
@@ -84,7 +88,9 @@ class _Task:
         self.strip, *numbers = k.unravel(k.task, [strips, *counts])  # so that a thread keeps the width's table
         *self.box, (left, right) = map(k.block, [*numbers, self.strip], blocks, sizes)
         self.row: Range = (left * interleaved, right * interleaved)
-        *memory, self.starts = k.scratch(spec.table_sizes(k.lanes, interleaved))
+        *memory, notes = k.scratch(spec.table_sizes(k.lanes, interleaved))
+        self.notes = notes.of(I64)
+        """What else a form keeps about the outputs of a row."""
         self.tables = []
         for axis, (scale, (first, _)) in enumerate(zip(spec.scales, [*self.box[2:], self.row], strict=True)):
             indices = [block.of(I32) + -first for block in memory[4 * axis : 4 * axis + 1 + scale.blends]]
@@ -117,7 +123,7 @@ class _Task:
             for place, weight in zip(table.weights, (1 - share, share), strict=False):
                 (place + first).store(weight.to(k.real))
 
-    def terms(self, terms: list[_Term], axis: int, output: Index) -> list[_Term]:
+    def _terms(self, terms: list[_Term], axis: int, output: Index) -> list[_Term]:
         """Each of the terms, at the inputs that an output reads along one more axis."""
         table, stride = self.tables[axis], self.spec.source.strides[2 + axis]
         return [
@@ -134,27 +140,47 @@ class _Task:
         for position in k.grid(self.box):
             terms = [_Term(source + offset_of(position[:2], spec.source.strides[:2]), None)]
             for axis, output in enumerate(position[2:]):
-                terms = self.terms(terms, axis, output)
+                terms = self._terms(terms, axis, output)
             yield terms, origin.at(*position)
 
 
 def resample_over_channels(k: Kernel, spec: Resampling) -> None:
-    task, step = _Task(k, spec, 1), spec.source.strides[-1]
+    """Neighbouring outputs that read the same inputs make a run, which loads them and blends their rows once."""
+    task, (*_, pixel_step, step) = _Task(k, spec, 1), spec.source.strides
+    table, (left, right) = task.tables[-1], task.row
+    run_ends = task.notes + -left
     with k.unless_prepared(task.strip):
         task.list_row()
+        run_ends[right - 1] = right
+        for back in k.range(1, right - left):
+            x = right - back
+            differs = reduce(or_, (indices[x - 1] != indices[x] for indices in table.indices))
+            run_ends[x - 1] = select(differs | (spec.channels > _RUN_CHANNELS), x, run_ends[x])
+
     for rows, site in task.rows():
-        for x in k.range(*task.row):
-            places, weights = zip(*task.terms(rows, len(spec.scales) - 1, x), strict=True)
+        (places, row_weights), start = zip(*rows, strict=True), k.var(left)
+        for _ in k.repeat(partial(lambda position: position.value < right, start)):
+            run = (start.value, run_ends[start.value])
+            pixels = [[place + indices[run[0]].to(I64) * pixel_step for place in places] for indices in table.indices]
             for spans in k.vector_spans(0, spec.channels, spec.vectors):
-                for first, count in spans:
-                    vectors = [(place + first * step).load(count, stride=step) for place in places]
-                    site.moved(-2, x).moved(-1, first).write(_blend(vectors, weights), -1, count)
+                inputs = [
+                    [
+                        _blend([(p + first * step).load(count, stride=step) for p in pixel], row_weights)
+                        for pixel in pixels
+                    ]
+                    for first, count in spans
+                ]
+                for x in k.range(*run):
+                    weights = [each[x] for each in table.weights]
+                    for vectors, (first, count) in zip(inputs, spans, strict=True):
+                        site.moved(-2, x).moved(-1, first).write(_blend(vectors, weights or [None]), -1, count)
+            start.value = run[1]
 
 
 def resample_over_width(k: Kernel, spec: Resampling) -> None:
     """Rows are blended first, and each lane then picks its inputs from them."""
     task, lanes, step = _Task(k, spec, spec.channels), k.lanes, spec.source.strides[-1]
-    table, starts, (left, right) = task.tables[-1], task.starts.of(I64), task.row
+    table, starts, (left, right) = task.tables[-1], task.notes, task.row
     length, offsets = spec.scales[-1].size * spec.channels, range(0, spec.vectors * lanes, lanes)
     with k.unless_prepared(task.strip):
         task.list_row()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ from lanewise.primitives.staging import in_order, usable
 _NAME = "transposed convolution by output phases"
 _MAX_UNROLLED_WIDTH = 64  # of a kernel, and of a stride
 _MAX_HALO = 1024
+_FEW_PIXELS = 256
 _LINE_ELEMENTS = 6144  # of all a task's lines, which should stay in the nearest cache
 _TASK_CYCLES = 20_000
 
@@ -90,8 +92,15 @@ class TransposedConvolution(NamedTuple):
         if not weight.can_merge(2, rank):
             weight = in_order(planner, weight, tuple(range(rank)), expand=range(2, rank))
         weight = weight.merge(2, rank).split(0, groups, group_in).transpose(0, 2, 1, 3)  # group, output, input, tap
-        if all(axis.stride == 1 for axis in axes) and weight.can_merge(0, 2):
+        # Reversing the weights is one more copy of them, which few pixels would not repay.
+        is_brief = (
+            not planner.is_constant(weight) and group_out >= lanes and math.prod(x.shape[2:]) * x.shape[0] < _FEW_PIXELS
+        )
+        if all(axis.stride == 1 for axis in axes) and weight.can_merge(0, 2) and not is_brief:
             return _plan_as_convolution(planner, problem, x, weight.merge(0, 2), destination)
+
+        if group_out == 1 and _has_whole_frames(axes, lanes):
+            return _plan_frames(planner, x, axes[0], weight, destination)
 
         channels_last = is_channels_last(x.shape, x.strides) and problem.out_channels * problem.in_channels > 1
         terms = group_in * math.prod(math.ceil(axis.kernel / axis.phases) for axis in axes)
@@ -155,6 +164,37 @@ def _plan_contraction(
             fixed_columns=True,
             name=f"{_NAME}, pixels by output channels",
         )
+
+
+def _has_whole_frames(axes: tuple[Axis, ...], lanes: int) -> bool:
+    axis = axes[0]
+    return len(axes) == 1 and axis.dilation == 1 and axis.stride >= lanes and axis.kernel % axis.stride == 0
+
+
+def _plan_frames(planner: Planner, x: Tensor, axis: Axis, weight: Tensor, destination: Destination) -> None:
+    """As in an inverse STFT, a stride's outputs share their inputs, and so are the columns of one row."""
+    (groups, _, group_in, _), stride, end = weight.shape, axis.stride, axis.before + axis.out
+    a = x.split(1, groups, group_in).transpose(1, 0, 3, 2)
+    b = weight.merge(0, 2).split(2, axis.kernel // stride, stride).transpose(0, 3, 2, 1)
+    whole_start = min(axis.before + -axis.before % stride, end)
+    with usable(planner, destination, (0, 1, 2), range(2, 3), 2) as written:
+        # The padding may crop the first and the last row.
+        for start, stop in itertools.pairwise(
+            sorted({axis.before, whole_start, max(end - end % stride, whole_start), end})
+        ):
+            columns = min(stop - start, stride)
+            rows = Axis(axis.size, (stop - start) // columns, b.shape[2], before=start // stride, is_transposed=True)
+            parts = [tensor.narrow(2, start - axis.before, stop - start) for tensor in written.tensors]
+            plan_product(
+                planner,
+                a,
+                [rows],
+                b.narrow(1, start % stride, columns),
+                written.with_tensors([part.split(2, rows.out, columns).transpose(1, 0, 2, 3) for part in parts]),
+                fixed_depth=True,
+                fixed_columns=True,
+                name=f"{_NAME}, input pixels by phases",
+            )
 
 
 def _suits_overlap_add(axes: tuple[Axis, ...], group_in: int, group_out: int) -> bool:

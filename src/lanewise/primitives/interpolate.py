@@ -27,7 +27,7 @@ MODES: dict[str, tuple[Sampling, int | None]] = {
 }
 """Each with the number of spatial axes that its name asks for."""
 
-_TASK_ELEMENTS = 16384
+_TASK_ELEMENTS = 65536
 _TABLE_ENTRIES = 1024  # along the width
 _MAX_WINDOW_VECTORS = 4  # past this, a gather is cheaper
 
@@ -119,9 +119,13 @@ def _add(planner: Planner, x: Tensor, scales: list[Scale], destination: Destinat
     lanes, result, terms = planner.target.lanes, destination.tensor, 2 ** sum(scale.blends for scale in scales)
     channels = x.shape[-1] if interleaved is None else interleaved
     sizes = [*result.shape[:2], *(scale.out for scale in scales)]
-    width = even_block(sizes[-1], min(_TABLE_ENTRIES / (interleaved or 1), _TASK_ELEMENTS / channels), lanes)
-    blocks = [*box_blocks(sizes[:-1], _TASK_ELEMENTS / width / channels), width]
-    vectors = _window_vectors(planner, scales[-1], interleaved) if interleaved else 4 if terms <= 4 else 1
+    cycles = result.size / result.shape[-1] * (6 + math.ceil(result.shape[-1] / lanes) * (2 + terms / 2))
+    threads = planner.threads_for(cycles)
+    pixels = math.prod(sizes) / (threads * math.ceil(result.size / threads / _TASK_ELEMENTS))
+    width = even_block(sizes[-1], min(_TABLE_ENTRIES / (interleaved or 1), pixels), lanes if interleaved else 1)
+    blocks = [*box_blocks(sizes[:-1], pixels / width), width]
+    side_by_side = max(1, min(4, planner.target.registers // (4 + terms)))
+    vectors = _window_vectors(planner, scales[-1], interleaved) if interleaved else side_by_side
     spec = Resampling(
         leading=(Runtime(sizes[0]), Runtime(sizes[1])),
         leading_blocks=(Runtime(blocks[0]), Runtime(blocks[1])),
@@ -137,7 +141,7 @@ def _add(planner: Planner, x: Tensor, scales: list[Scale], destination: Destinat
         resample_over_width if interleaved else resample_over_channels,
         spec,
         tasks=count_blocks(sizes, blocks),
-        cycles=result.size / result.shape[-1] * (6 + math.ceil(result.shape[-1] / lanes) * (2 + terms / 2)),
+        cycles=cycles,
         scratch=spec.table_sizes(lanes, interleaved or 1),  # type: ignore[arg-type]
         description=f"interpolation from {terms} inputs; lanes along the {along}",
     )
