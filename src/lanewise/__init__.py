@@ -15,6 +15,7 @@ from lanewise.api.settings import get_num_threads, precision, set_num_threads, t
 from lanewise.api.taking import take
 from lanewise.graph import jit
 from lanewise.graph.exporting import export
+from lanewise.graph.gradients import vjp
 
 __version__ = "0.1.0"
 
@@ -41,6 +42,7 @@ __all__ = [
     "set_num_threads",
     "take",
     "target",
+    "vjp",
 ]
 __all__ += attending.__all__
 __all__ += elementwise.__all__

@@ -1,0 +1,8 @@
+"""`vjp`, and the rules that it differentiates a graph with. Importing a family's module registers its rules."""
+
+from lanewise.graph.gradients import (
+    products,  # noqa: F401
+)
+from lanewise.graph.gradients.pullbacks import vjp
+
+__all__ = ["vjp"]
