@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import lanewise as lw
-from benchmarks import conversions, convolutions, format_tags, layer_lists, overheads, side_by_side, suites
+from benchmarks import conversions, convolutions, format_tags, layer_lists, models, overheads, side_by_side, suites
 from benchmarks.contest import QUICK, Pace, WrongResultError
 from benchmarks.disturbance import BusyMachineError
 from benchmarks.onednn.library import NotInstalledError
@@ -20,7 +20,7 @@ from benchmarks.report import Report
 from benchmarks.suites import Suite
 from lanewise.cli.problem_strings import Options
 
-_Case = TypeVar("_Case", side_by_side.Case, conversions.Case)
+_Case = TypeVar("_Case", side_by_side.Case, conversions.Case, models.Case)
 _PROBLEM_OPTIONS = ("mb", "alg", "stag", "dtag")
 _SUITES = suites.SUITES | convolutions.SUITES
 _SUMMARIES = {
@@ -30,6 +30,7 @@ _SUMMARIES = {
     "all-pairs": "conversions between every pair of types, out of cache, against a copy",
     "overheads": f"costs apart from arithmetic; --filter chooses among {', '.join(overheads.PARTS)}",
     "tags": "no timing: our buffer against oneDNN's, for each of its format tags",
+    "models": "whole ONNX models, against the faster of ONNX Runtime and OpenVINO",
     "resnet50": "the example's logits and time against PyTorch's",
 }
 
@@ -78,6 +79,8 @@ def _run(arguments: argparse.Namespace, report: Report) -> None:
         from benchmarks import resnet50  # takes seconds to import
 
         resnet50.run(report, pace)
+    elif report.suite == "models":
+        models.run(_sample(models.cases(arguments.held_out), arguments), report, pace)
     elif report.suite == "tags":
         format_tags.run(report, arguments.filter)
     elif report.suite == "overheads":
