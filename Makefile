@@ -3,12 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 SUITES ?= all
 BOARDS ?=
+FUZZ ?= --seconds 1800
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ONEDNN := .peers/onednn
 
-.PHONY: demo test test-native lint qemu peers bench chart bench-riscv
+.PHONY: demo test test-native fuzz lint qemu peers bench chart bench-riscv
 
 demo: $(VENV)/.installed
 	$(BIN)/lanewise demo
@@ -19,6 +20,9 @@ test: $(VENV)/.installed-test $(VENV)/.installed-examples $(VENV)/.installed-cro
 # The package itself in riscv64 and arm64 Pythons, under qemu. Needs Debian's apt, and 1 GB in .sid/.
 test-native: $(VENV)/.installed-cross
 	$(BIN)/python scripts/run_native.py $(BOARDS)
+
+fuzz: $(VENV)/.installed-test $(VENV)/.installed-cross qemu
+	$(BIN)/python tests/fuzz $(FUZZ)
 
 lint: $(VENV)/.installed-lint $(VENV)/.installed-onnx
 	$(BIN)/ruff check .

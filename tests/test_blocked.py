@@ -42,6 +42,7 @@ def check_chain(form, chain, step=1):
     for side in SIDES:
         x = guarded(form, side=side)
         bits(x)[...] = bits(values)
+        values = x.copy()  # a broadcast view keeps only some
         for tag in chain:
             out = guarded_blocked(form.shape, tag, form.dtype, side, step)
             assert lw.reorder(x, layout=tag, out=out) is out
