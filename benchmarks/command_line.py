@@ -12,7 +12,17 @@ from pathlib import Path
 from typing import TypeVar
 
 import lanewise as lw
-from benchmarks import conversions, convolutions, format_tags, layer_lists, models, overheads, side_by_side, suites
+from benchmarks import (
+    conversions,
+    convolutions,
+    format_tags,
+    layer_lists,
+    models,
+    overheads,
+    side_by_side,
+    suites,
+    survey,
+)
 from benchmarks.contest import QUICK, Pace, WrongResultError
 from benchmarks.disturbance import BusyMachineError
 from benchmarks.onednn.library import NotInstalledError
@@ -20,12 +30,13 @@ from benchmarks.report import Report
 from benchmarks.suites import Suite
 from lanewise.cli.problem_strings import Options
 
-_Case = TypeVar("_Case", side_by_side.Case, conversions.Case, models.Case)
+_Case = TypeVar("_Case", side_by_side.Case, conversions.Case, models.Case, survey.Case)
 _PROBLEM_OPTIONS = ("mb", "alg", "stag", "dtag")
 _SUITES = suites.SUITES | convolutions.SUITES
 _SUMMARIES = {
     **{name: suite.summary for name, suite in _SUITES.items()},
     "convolution": "each conv- suite but the sweep, in one run, which --chart draws",
+    "survey": "every operator, interface, type, layout and size on drawn shapes, worst first",
     "conversions": "f32 to and from bf16, f16, s8 and f8, against the faster of oneDNN and PyTorch",
     "all-pairs": "conversions between every pair of types, out of cache, against a copy",
     "overheads": f"costs apart from arithmetic; --filter chooses among {', '.join(overheads.PARTS)}",
@@ -92,6 +103,8 @@ def _run(arguments: argparse.Namespace, report: Report) -> None:
         conversions.run_against_peers(_sample(conversions.main_cases(arguments.held_out), arguments), report, pace)
     elif report.suite == "all-pairs":
         conversions.run_against_copy(_sample(conversions.every_pair(arguments.held_out), arguments), report, pace)
+    elif report.suite == "survey":
+        survey.run(_sample(survey.cases(arguments.held_out), arguments), report, pace)
     elif report.suite == "convolution":
         _run_and_chart(arguments, report, pace)
     else:

@@ -12,6 +12,7 @@ from benchmarks.errors import UnsupportedError as UnsupportedError
 from lanewise.cli.data import relative_error
 from lanewise.cli.timing import time_alternately
 from lanewise.cli.workloads import Workload
+from lanewise.core.recurrence import RecurrentProblem
 
 _PAUSE_SECONDS = 0.015  # idle OpenMP threads spin for about 8 ms on Zen 5
 _LEAST_CALLS_IN_TURN = 3
@@ -51,6 +52,11 @@ class Contestant(NamedTuple):
             return out
 
         return cls(name, call, result)
+
+    def without_state(self, problem: RecurrentProblem) -> "Contestant":
+        """For one whose result is a recurrent network's outputs alone."""
+        outputs = slice(problem.steps * problem.batch * problem.network.y_size)
+        return self._replace(result=lambda: self.result().ravel(), part=outputs)
 
 
 class Peer:

@@ -22,6 +22,7 @@ _REDUCTIONS = {
     "max": torch.amax,
     "var": functools.partial(torch.var, correction=0),
 }
+_NETWORKS = {"lstm": torch.lstm, "lbr_gru": torch.gru, "tanh": torch.rnn_tanh, "relu": torch.rnn_relu}
 _LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -34,6 +35,16 @@ class PyTorch(Peer):
 
     def __init__(self, threads: int) -> None:
         torch.set_num_threads(threads)
+
+    def contestants(self, workload: Workload) -> list[Contestant]:
+        if workload.scales:
+            raise UnsupportedError("this adapter has no quantised products")
+        found = super().contestants(workload)
+        try:
+            found[0].call()
+        except (NotImplementedError, RuntimeError) as refusal:
+            raise UnsupportedError(f"PyTorch refuses: {refusal}") from None
+        return found
 
     def conv(self, workload: Workload) -> list[Contestant]:
         axes, groups = workload.problem.axes, workload.problem.groups
@@ -90,6 +101,37 @@ class PyTorch(Peer):
     def eltwise(self, workload: Workload) -> list[Contestant]:
         name = workload.recipe.function.__name__
         return _functional(getattr(torch, name, None) or getattr(functional, name), workload, **workload.recipe.options)
+
+    binary = eltwise
+
+    def reorder(self, workload: Workload) -> list[Contestant]:
+        formats = {"abcd": torch.contiguous_format, "acdb": torch.channels_last}
+        if not {workload.problem.source, workload.problem.destination} <= set(formats):
+            raise UnsupportedError("PyTorch has no such layout")
+        return _functional(torch.clone, workload, memory_format=formats[workload.problem.destination])
+
+    def concat(self, workload: Workload) -> list[Contestant]:
+        return _functional(lambda *parts: torch.cat(parts, workload.problem.axis), workload)
+
+    def shuffle(self, workload: Workload) -> list[Contestant]:
+        return _functional(torch.channel_shuffle, workload, groups=workload.problem.groups)
+
+    def lrn(self, workload: Workload) -> list[Contestant]:
+        return _functional(functional.local_response_norm, workload, size=workload.problem.size)
+
+    def rnn(self, workload: Workload) -> list[Contestant]:
+        problem, (x, *others) = workload.problem, _tensors(workload)
+        network = problem.network
+        is_plain = network.directions == (False,) and len(network.roles) == 4 and not problem.is_quantized
+        if network.cell not in _NETWORKS or problem.has_attention or not is_plain:
+            raise UnsupportedError("this adapter has only PyTorch's plain cells, in one direction")
+        count, function = len(network.states), _NETWORKS[network.cell]
+
+        def outputs(x: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+            state = others[:count] if count > 1 else others[0]
+            return function(x, state, others[count:], True, network.layers, 0.0, False, False, False)[0]
+
+        return [_contestant("functional", outputs, x, *others).without_state(problem)]
 
     def lnorm(self, workload: Workload) -> list[Contestant]:
         (x, *affine), problem = _tensors(workload), workload.problem
@@ -166,8 +208,9 @@ def _as_array(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _tensors(workload: Workload) -> list[torch.Tensor]:
-    """Copies with the same strides, in PyTorch's own aligned memory."""
-    return [_sharing(array).clone() for array in workload.arrays]
+    """Copies with the same strides, in PyTorch's own aligned memory. It wants a bias in the type of the weights."""
+    x, *others = (_sharing(array).clone() for array in workload.arrays)
+    return [x, *(each.to(x.dtype) for each in others)]
 
 
 def _window(axes: tuple[Axis, ...]) -> list[tuple[int, ...]]:
@@ -176,7 +219,5 @@ def _window(axes: tuple[Axis, ...]) -> list[tuple[int, ...]]:
 
 
 def _contestant(name: str, function: Callable[..., torch.Tensor], *arguments: object) -> Contestant:
-    def call() -> torch.Tensor:
-        return function(*arguments)
-
+    call = functools.partial(function, *arguments)
     return Contestant(name, call, lambda: _as_array(call()))

@@ -40,21 +40,21 @@ def _table(text: str, **options: Any) -> Table:
     return {"problems": [f"{text}_nrandom"], **options}
 
 
-def _log_uniform(random: Random, low: float, high: float) -> int:
+def log_uniform(random: Random, low: float, high: float) -> int:
     return round(math.exp(random.uniform(math.log(low), math.log(high))))
 
 
-def _channels(random: Random, low: float, high: float) -> int:
+def draw_width(random: Random, low: float, high: float) -> int:
     """Mostly a multiple of 8 or 32, as designers choose; sometimes anything, as pruning leaves."""
     multiple = random.choice((1, 8, 8, 32, 32))
-    return -(-_log_uniform(random, low, high) // multiple) * multiple
+    return -(-log_uniform(random, low, high) // multiple) * multiple
 
 
-def _feature_map(random: Random) -> tuple[int, int, int, int]:
+def feature_map(random: Random) -> tuple[int, int, int, int]:
     """Batch, channels, height and width. Networks widen as their images shrink."""
-    height = _log_uniform(random, 7, 128)
+    height = log_uniform(random, 7, 128)
     width = random.choice((height, height * 4 // 3))
-    return random.choice((1, 1, 1, 2, 8)), _channels(random, 1500 / height, 12000 / height), height, width
+    return random.choice((1, 1, 1, 2, 8)), draw_width(random, 1500 / height, 12000 / height), height, width
 
 
 def _window(height: int, width: int, kernel: int, stride: int) -> str:
@@ -63,13 +63,13 @@ def _window(height: int, width: int, kernel: int, stride: int) -> str:
 
 
 def _dense_conv(random: Random, kernels: tuple[int, ...]) -> Table:
-    batch, channels, *image = _feature_map(random)
+    batch, channels, *image = feature_map(random)
     window = _window(*image, random.choice(kernels), random.choice((1, 1, 1, 2)))
-    return _table(f"mb{batch}ic{channels}oc{_channels(random, channels / 4, channels * 4)}{window}")
+    return _table(f"mb{batch}ic{channels}oc{draw_width(random, channels / 4, channels * 4)}{window}")
 
 
 def _grouped_conv(random: Random) -> Table:
-    batch, channels, *image = _feature_map(random)
+    batch, channels, *image = feature_map(random)
     group_width = random.choice((1, 1, 1, 8))
     groups = -(-channels // group_width)
     window = _window(*image, random.choice((3, 3, 5, 7)), random.choice((1, 1, 2)))
@@ -78,52 +78,56 @@ def _grouped_conv(random: Random) -> Table:
 
 def _first_conv(random: Random) -> Table:
     kernel, stride = random.choice(((3, 1), (3, 2), (3, 2), (5, 2), (7, 2), (4, 4), (11, 4), (16, 16)))
-    size, channels = 16 * _log_uniform(random, 4, 40), _channels(random, 16, 64) * (8 if stride == 16 else 1)
+    size, channels = 16 * log_uniform(random, 4, 40), draw_width(random, 16, 64) * (8 if stride == 16 else 1)
     window = f"_ih{size}kh{kernel}sh{stride}ph{(kernel - 1) // 2 * (kernel != stride)}"
     return _table(f"mb{random.choice((1, 1, 8))}ic{random.choice((1, 3, 3, 3, 4))}oc{channels}{window}")
 
 
 def _last_conv(random: Random) -> Table:
-    batch, channels, *image = _feature_map(random)
-    return _table(f"mb{batch}ic{channels}oc{_log_uniform(random, 1, 24)}{_window(*image, random.choice((1, 3)), 1)}")
+    batch, channels, *image = feature_map(random)
+    return _table(f"mb{batch}ic{channels}oc{log_uniform(random, 1, 24)}{_window(*image, random.choice((1, 3)), 1)}")
 
 
 def _few_groups_conv(random: Random) -> Table:
-    batch, channels, *image = _feature_map(random)
+    batch, channels, *image = feature_map(random)
     groups = -(-channels // (width := random.choice((4, 8, 16, 24, 32, 64))))
     window = _window(*image, random.choice((1, 3, 3, 3)), random.choice((1, 1, 2)))
     return _table(f"g{groups}mb{batch}ic{groups * width}oc{groups * width}{window}")
 
 
 def _dilated_conv(random: Random) -> Table:
-    batch, channels, size, _ = _feature_map(random)
+    batch, channels, size, _ = feature_map(random)
     gap = min(random.choice((2, 2, 4, 6, 12)), size // 3)
-    return _table(f"mb{batch}ic{channels}oc{_channels(random, channels / 2, channels)}_ih{size}kh3dh{gap - 1}ph{gap}")
+    return _table(f"mb{batch}ic{channels}oc{draw_width(random, channels / 2, channels)}_ih{size}kh3dh{gap - 1}ph{gap}")
 
 
 def _strip_conv(random: Random) -> Table:
-    batch, channels, height, width = _feature_map(random)
+    batch, channels, height, width = feature_map(random)
     tall, wide = random.sample((1, random.choice((3, 5, 7))), 2)
     return _table(f"mb{batch}ic{channels}oc{channels}_ih{height}kh{tall}ph{tall // 2}_iw{width}kw{wide}pw{wide // 2}")
 
 
 def _audio_conv(random: Random) -> Table:
-    channels, length, kernel = _channels(random, 32, 768), _log_uniform(random, 50, 4000), random.choice((3, 5, 7, 11))
+    channels, length, kernel = (
+        draw_width(random, 32, 768),
+        log_uniform(random, 50, 4000),
+        random.choice((3, 5, 7, 11)),
+    )
     groups, stride = random.choice((1, 1, 1, channels)), random.choice((1, 1, 2))
     return _table(f"g{groups}mb1ic{channels}oc{channels}_iw{length}kw{kernel}sw{stride}pw{kernel // 2}")
 
 
 def _volume_conv(random: Random) -> Table:
-    size = _log_uniform(random, 6, 48)
-    channels = _channels(random, 400 / size, 1600 / size)
+    size = log_uniform(random, 6, 48)
+    channels = draw_width(random, 400 / size, 1600 / size)
     return _table(f"mb1ic{channels}oc{channels * random.choice((1, 2))}_id{size}kd3sd{random.choice((1, 1, 2))}pd1")
 
 
 def _linear(random: Random) -> Table:
     rows, depth, columns = (
-        _log_uniform(random, 1, 512),
-        _channels(random, 128, 4096),
-        _channels(random, 64, 4096),
+        log_uniform(random, 1, 512),
+        draw_width(random, 128, 4096),
+        draw_width(random, 64, 4096),
     )
     return _table(f"mb{rows}ic{depth}oc{columns}")
 
@@ -131,36 +135,36 @@ def _linear(random: Random) -> Table:
 def _matmul(random: Random) -> Table:
     heads, length, size = (
         random.choice((1, 4, 8, 16)),
-        _log_uniform(random, 16, 512),
-        _channels(random, 32, 256),
+        log_uniform(random, 16, 512),
+        draw_width(random, 32, 256),
     )
     return _table(f"{heads}x{length}x{size}:{heads}x{size}x{length}")
 
 
 def _recurrent(random: Random) -> Table:
-    batch, width = random.choice((1, 1, 2, 4, 16, 40)), _channels(random, 128, random.choice((320, 320, 1024)))
-    text = f"t{_log_uniform(random, 10, 200)}mb{batch}sic{width}slc{_channels(random, 40, 2 * width)}"
+    batch, width = random.choice((1, 1, 2, 4, 16, 40)), draw_width(random, 128, random.choice((320, 320, 1024)))
+    text = f"t{log_uniform(random, 10, 200)}mb{batch}sic{width}slc{draw_width(random, 40, 2 * width)}"
     return _table(text, alg=random.choice(("lstm", "lstm", "lbr_gru", "gru")))
 
 
 def _deconv(random: Random) -> Table:
-    batch, channels, size, _ = _feature_map(random)
+    batch, channels, size, _ = feature_map(random)
     window = random.choice(("kh2sh2", "kh4sh2ph1", "kh4sh2ph1", f"oh{2 * size}kh3sh2ph1"))
-    return _table(f"mb{batch}ic{channels}oc{_channels(random, channels / 4, channels)}_ih{size}{window}")
+    return _table(f"mb{batch}ic{channels}oc{draw_width(random, channels / 4, channels)}_ih{size}{window}")
 
 
 def _resampling(random: Random) -> Table:
-    batch, channels, height, width = _feature_map(random)
+    batch, channels, height, width = feature_map(random)
     alg, factor = random.choice((("nearest", 2), ("linear", 2), ("linear", 4), ("linear", random.uniform(0.5, 2))))
     return _table(f"mb{batch}ic{channels}_ih{height}oh{int(height * factor)}_iw{width}ow{int(width * factor)}", alg=alg)
 
 
 def _rows(random: Random, **options: Any) -> Table:
-    return _table(f"{_log_uniform(random, 16, 2048)}x{_channels(random, 64, 4096)}", **options)
+    return _table(f"{log_uniform(random, 16, 2048)}x{draw_width(random, 64, 4096)}", **options)
 
 
 def _reduction(random: Random) -> Table:
-    shape, axes = _feature_map(random), random.choice(((1,), (2, 3), (3,), (0, 2, 3)))
+    shape, axes = feature_map(random), random.choice(((1,), (2, 3), (3,), (0, 2, 3)))
     kept = (1 if axis in axes else size for axis, size in enumerate(shape))
     text = ":".join("x".join(map(str, sizes)) for sizes in (shape, kept))
     return _table(text, alg=random.choice(("sum", "mean", "max", "norm")))
@@ -168,24 +172,24 @@ def _reduction(random: Random) -> Table:
 
 def _attention(random: Random) -> Table:
     heads, size = random.choice((2, 4, 8, 12, 16)), random.choice((32, 48, 64, 64, 96, 128))
-    return _table(f"mb1h{heads}_q{_log_uniform(random, 128, 4096)}_d{size}", mask=random.choice((None, "causal")))
+    return _table(f"mb1h{heads}_q{log_uniform(random, 128, 4096)}_d{size}", mask=random.choice((None, "causal")))
 
 
 def _pool(random: Random) -> Table:
-    batch, channels, *image = _feature_map(random)
+    batch, channels, *image = feature_map(random)
     window = _window(*image, *random.choice(((2, 2), (2, 2), (3, 2), (3, 2), (3, 1))))
     return _table(f"mb{batch}ic{channels}{window}", alg=random.choice(("max", "max", "avg_p", "avg_np")))
 
 
 def _reorder(random: Random) -> Table:
     source, destination = random.sample(("nchw", "nhwc"), 2)
-    return _table("x".join(map(str, _feature_map(random))), stag=source, dtag=destination)
+    return _table("x".join(map(str, feature_map(random))), stag=source, dtag=destination)
 
 
 def _blocked_reorder(random: Random) -> Table:
     tags = [random.choice(("nchw", "nhwc")), random.choice(("nChw16c", "nChw16c", "nChw8c", "nChw4c"))]
     source, destination = random.sample(tags, 2)
-    return _table("x".join(map(str, _feature_map(random))), stag=source, dtag=destination)
+    return _table("x".join(map(str, feature_map(random))), stag=source, dtag=destination)
 
 
 _DRAWERS: dict[str, list[tuple[Drawer, int]]] = {

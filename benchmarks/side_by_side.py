@@ -21,7 +21,7 @@ from lanewise.cli.workloads import Workload
 from lanewise.core.dtypes import UINT8
 from lanewise.core.problems import ALL_FLOAT32, Problem, Types, has_layout, has_weights
 
-_PEER_ERROR_BOUND = 1e-4  # enough to show that it solves the same problem
+_PEER_ERROR_BOUNDS = {32: 1e-4, 16: 3e-2}  # enough to show that it solves the same problem
 _NUMPY_MISALIGNMENT = 16  # bytes
 _last_expected: dict[object, np.ndarray] = {}
 
@@ -79,18 +79,24 @@ def _heat(suite: Suite, peer: Peer, unaligned: bool, case: Case) -> Heat:
     one_call = suite.peer == "pytorch"
     relu = suite.peer not in ("pytorch", "faster") and case.problem.driver in ("conv", "ip")
     workload = Workload(case.problem, case.layout, types=case.types, relu=relu)
-    expected = _expected(workload)
+    expected = expected_of(workload)
     if suite.peer == "f32":
         plain = Workload(case.problem, case.layout, types=ALL_FLOAT32, relu=relu)
-        theirs = [_ours(plain, plain.expected(), one_call, unaligned)._replace(name="f32")]
+        theirs = [checked_call(plain, plain.expected(), one_call, unaligned)._replace(name="f32")]
     else:
-        theirs = peer.contestants(workload)
-        for contestant in theirs:
-            check(contestant, expected, max(_PEER_ERROR_BOUND, workload.recipe.bound))
-    return Heat(_ours(workload, expected, one_call, unaligned), theirs, partial(share_of_limit, workload))
+        theirs = right_ones(peer.contestants(workload), workload, expected)
+    return Heat(checked_call(workload, expected, one_call, unaligned), theirs, partial(share_of_limit, workload))
 
 
-def _expected(workload: Workload) -> np.ndarray:
+def right_ones(theirs: Sequence[Contestant], workload: Workload, expected: np.ndarray) -> Sequence[Contestant]:
+    """Peers round 16-bit parameters and partial results, which we keep in float32."""
+    bound = _PEER_ERROR_BOUNDS.get(workload.types.source.bits, _PEER_ERROR_BOUNDS[32])
+    for contestant in theirs:
+        check(contestant, expected, max(bound, workload.recipe.bound))
+    return theirs
+
+
+def expected_of(workload: Workload) -> np.ndarray:
     """A problem's layouts come one after the other, and have the same answer."""
     key = workload.problem, workload.types, workload.relu
     if key not in _last_expected:
@@ -99,7 +105,7 @@ def _expected(workload: Workload) -> np.ndarray:
     return _last_expected[key]
 
 
-def _ours(workload: Workload, expected: np.ndarray, one_call: bool, unaligned: bool) -> Contestant:
+def checked_call(workload: Workload, expected: np.ndarray, one_call: bool, unaligned: bool = False) -> Contestant:
     out = workload.new_output()
     if unaligned:
         workload.arrays, out = tuple(map(_off_cache_line, workload.arrays)), _off_cache_line(out)

@@ -6,6 +6,7 @@ import numpy as np
 
 from benchmarks.contest import Contestant, Peer, UnsupportedError
 from benchmarks.onednn import library
+from benchmarks.onednn.moving import Moving
 from benchmarks.onednn.normalization import Normalizing
 from benchmarks.onednn.objects import (
     DESTINATION,
@@ -36,7 +37,7 @@ _NEAREST, _LINEAR = 0x2FFF0, 0x2FFF1
 _POOL_ALGORITHMS = {"max": 0x1FF, "avg_p": 0x2FF, "avg_np": 0x3FF}
 
 
-class OneDNN(Peer, Normalizing):
+class OneDNN(Peer, Moving, Normalizing):
     """With `free_layouts` it chooses every layout of a channels-last convolution. Reorders are not timed."""
 
     def __init__(self, threads: int, target: str | None, free_layouts: bool) -> None:
@@ -84,10 +85,6 @@ class OneDNN(Peer, Normalizing):
         arguments = _POOL_ALGORITHMS[problem.kind], layout_of(x), layout_of(y), *_window(problem.axes)
         return [contestant(inference("pooling", *arguments, attributes()), y, x)]
 
-    def reorder(self, workload: Workload) -> list[Contestant]:
-        (x,), y = workload.arrays, workload.new_output()
-        return [contestant(reorder_descriptor(layout_of(x), layout_of(y)), y, x)]
-
     def resampling(self, workload: Workload) -> list[Contestant]:
         (x,), y, problem = workload.arrays, workload.new_output(), workload.problem
         is_whole = all(out % size == 0 for size, out in zip(problem.sizes, problem.outs, strict=True))
@@ -100,9 +97,7 @@ class OneDNN(Peer, Normalizing):
         problem = workload.problem
         if problem.is_quantized:
             raise UnsupportedError("this adapter has no int8 networks")
-        theirs = recurrent_contestant(problem, *Arguments.of(problem, *workload.arrays))
-        outputs = slice(problem.steps * problem.batch * problem.network.y_size)
-        return [theirs._replace(result=lambda: theirs.result().ravel(), part=outputs)]
+        return [recurrent_contestant(problem, *Arguments.of(problem, *workload.arrays)).without_state(problem)]
 
     def conversion(self, x: np.ndarray, y: np.ndarray) -> Contestant:
         memories = {SOURCE: Memory.over(x), DESTINATION: Memory.over(y)}
