@@ -70,9 +70,12 @@ def dequantize(
 
 @operator("DynamicQuantizeLinear", outputs=3)
 def dynamic_quantize(x: Value) -> Value:
-    q = lw.quantize(x, np.uint8)
-    _, *zero_point = q.scales.arrays
-    return q.values, q.scale, zero_point[0] if zero_point else np.zeros((), np.uint8)
+    """The standard fixes each rounding, since a last bit of the scale moves whole codes."""
+    low, high = (lw.reduce(x, extreme) if x.size else _ONE * 0 for extreme in ("min", "max"))
+    low, high = lw.minimum(low, 0), lw.maximum(high, 0)
+    scale = lw.where(low == high, _ONE, (high - low) / 255)
+    zero_point = lw.reorder(-low / scale, np.uint8)
+    return lw.quantize(x, np.uint8, scale=scale, zero_point=zero_point).values, scale, zero_point
 
 
 @operator("MatMulInteger", of=types.BYTES)
