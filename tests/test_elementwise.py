@@ -293,3 +293,12 @@ def test_a_repeated_call_sees_its_own_arguments():
 def test_a_wrong_argument(wrong, error, word):
     with pytest.raises(error, match=word):
         wrong(normal(3, 4))
+
+
+@pytest.mark.parametrize("condition", [np.array([1e-60, 0, -1e-300, np.nan]), 1e-60])
+def test_a_condition_too_small_for_float32_holds(condition):
+    a, b = np.ones(4, np.float32), np.zeros(4, np.float32)
+    expected = np.where(condition, a, b)
+    assert np.array_equal(lw.where(condition, a, b), expected)
+    assert np.array_equal(lw.reorder(a, post=lambda y: lw.where(condition, y, b)), expected)
+    assert np.array_equal(lw.jit(lw.where)(condition, a, b), expected)

@@ -56,11 +56,12 @@ def _normalised(parameter: inspect.Parameter, value: Any) -> Any:
     is_option = type(parameter.default) is str or (value is None and parameter.default is None)
     if is_option and not isinstance(value, str | None):
         raise TypeError(f"{parameter.name} must be a string, not {value!r}")
-    return (
-        value
-        if is_option or isinstance(value, (Expression, float, int, numbers.Real))
-        else as_array(parameter.name, value)
-    )
+    if not (is_option or isinstance(value, (Expression, float, int, numbers.Real))):
+        value = as_array(parameter.name, value)
+    is_wide = isinstance(value, float) or (isinstance(value, ARRAYS) and value.dtype == np.float64)
+    if parameter.name == "condition" and is_wide:  # which could round to zero in float32
+        return float(value != 0) if isinstance(value, float) else value != 0
+    return value
 
 
 def _key(value: Any) -> tuple[Any, Any]:
