@@ -25,7 +25,7 @@ __all__ = ["ConvTranspose", "channel_shuffle", "concat", "conv_transpose", "inte
 _JOINED_AT_ONCE = MAX_SLOTS // 2  # the rest of a call's arrays may be post's
 
 
-def _transposed(*options: Any) -> TransposedConvolution:
+def transposed_convolution(*options: Any) -> TransposedConvolution:
     return TransposedConvolution(*map(frozen_option, TransposedConvolution._fields, options))
 
 
@@ -47,7 +47,7 @@ def conv_transpose(
 
     `padding` crops the result, and `output_padding` extends its far side. `"same"` gives `stride` times the size.
     """
-    operator = _transposed(stride, padding, output_padding, dilation, groups)
+    operator = transposed_convolution(stride, padding, output_padding, dilation, groups)
     return call_function(operator, (x, weight), bias, post, dtype, out)
 
 
@@ -67,7 +67,7 @@ class ConvTranspose(Layer):
         post: Post | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        operator = _transposed(stride, padding, output_padding, dilation, groups)
+        operator = transposed_convolution(stride, padding, output_padding, dilation, groups)
         weights = [as_array("weight", weight), *([] if bias is None else [as_array("bias", bias)])]
         kernel, *biases = (tensor_of(0, ArrayForm.of(array)) for array in weights)
         operator.check_weight(kernel)
@@ -81,6 +81,25 @@ def _scale_factors(value: Any) -> tuple[float, ...]:
     if not all(isinstance(factor, numbers.Real) and not isinstance(factor, bool) for factor in factors):
         raise TypeError(f"scale_factor must be a number, or one for each spatial axis, not {value!r}")
     return tuple(map(float, factors))
+
+
+def interpolation(
+    size: Any, scale_factor: Any, mode: Any, align_corners: Any, recompute_scale_factor: Any
+) -> Interpolation:
+    if (size is None) == (scale_factor is None):
+        raise ValueError(f"size is {size!r} and scale_factor is {scale_factor!r}; give exactly one of them")
+    if not isinstance(mode, str) or mode not in MODES:
+        raise ValueError(f"mode is {mode!r}; use one of {', '.join(map(repr, MODES))}")
+    operator = Interpolation(
+        frozen_option("size", size),
+        None if scale_factor is None else _scale_factors(scale_factor),
+        mode,
+        align_corners is not None and flag("align_corners", align_corners),
+        recompute_scale_factor is not None and flag("recompute_scale_factor", recompute_scale_factor),
+    )
+    if operator.align_corners and MODES[mode][0] != "linear":
+        raise ValueError(f"align_corners is True, but mode is {mode!r}; it applies only to the linear modes")
+    return operator
 
 
 def interpolate(
@@ -99,19 +118,7 @@ def interpolate(
 
     `mode` is `"nearest"`, `"nearest-exact"` or `"linear"`, whose other names are `"bilinear"` and `"trilinear"`.
     """
-    if (size is None) == (scale_factor is None):
-        raise ValueError(f"size is {size!r} and scale_factor is {scale_factor!r}; give exactly one of them")
-    if not isinstance(mode, str) or mode not in MODES:
-        raise ValueError(f"mode is {mode!r}; use one of {', '.join(map(repr, MODES))}")
-    operator = Interpolation(
-        frozen_option("size", size),
-        None if scale_factor is None else _scale_factors(scale_factor),
-        mode,
-        align_corners is not None and flag("align_corners", align_corners),
-        recompute_scale_factor is not None and flag("recompute_scale_factor", recompute_scale_factor),
-    )
-    if operator.align_corners and MODES[mode][0] != "linear":
-        raise ValueError(f"align_corners is True, but mode is {mode!r}; it applies only to the linear modes")
+    operator = interpolation(size, scale_factor, mode, align_corners, recompute_scale_factor)
     return call_function(operator, (x,), None, post, dtype, out)
 
 

@@ -15,7 +15,7 @@ from lanewise.codegen.kernel import Kernel, View, offset_of
 from lanewise.codegen.lookups import gather, look_up
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import F64, I32, I64
-from lanewise.codegen.values import Index, Value, ceil_div, clamp, minimum, multiply_add, select
+from lanewise.codegen.values import Index, Value, ceil_div, clamp, maximum, minimum, multiply_add, select
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.sweep import Range
 
@@ -32,6 +32,14 @@ class Scale(NamedTuple):
     denominator: int
     shift: float
     blends: bool
+
+    def readers(self, inputs: Range) -> Range:
+        """A range of outputs that holds all those that read a range of inputs."""
+        first, stop, numerator, denominator = inputs[0], inputs[1], self.numerator, self.denominator
+        growth = denominator.to(F64) / maximum(numerator, 1).to(F64)  # type: ignore[attr-defined]
+        low, high = ((edge.to(F64) * growth).to(I64) for edge in (first - self.blends, stop + self.blends))  # type: ignore[union-attr]
+        is_last = (stop == self.size) | (numerator == 0)
+        return clamp(low - 2, 0, self.out), select(is_last, self.out, minimum(high + 2, self.out))
 
 
 class Resampling(NamedTuple):
@@ -58,11 +66,17 @@ class Resampling(NamedTuple):
         return [*(8 * (count + lanes) for count in entries for _ in range(4)), 8 * entries[-1]]
 
 
-class _Table(NamedTuple):
+class Table(NamedTuple):
     """Indexed by output. Without blending there is one list of indices, and none of weights."""
 
     indices: list[Pointer]
     weights: list[Pointer]
+
+    @classmethod
+    def over(cls, k: Kernel, memory: Sequence[Pointer], scale: Scale, first: Index) -> Table:
+        """In four blocks of memory, from an output on."""
+        indices = [block.of(I32) + -first for block in memory[: 1 + scale.blends]]
+        return cls(indices, [block.of(k.real) + -first for block in memory[2:] if scale.blends])
 
 
 class _Term(NamedTuple):
@@ -76,6 +90,27 @@ def _blend(vectors: Sequence[Value], weights: Sequence[Value | None]) -> Value:
         assert weight is not None
         total = multiply_add(vector, weight, total)
     return total
+
+
+def list_inputs(k: Kernel, scale: Scale, table: Table, outputs: Range, interleaved: int) -> None:
+    numerator, denominator, last, final = (
+        k.coerce(number, I64) for number in (scale.numerator, scale.denominator, scale.size - 1, outputs[1] - 1)
+    )
+    for first in k.range(*outputs, k.lanes):
+        start = k.coerce(first, I64).to(I32)
+        element = start + minimum(k.lane_constants(range(k.lanes)), final.to(I32) - start)
+        # Dividing last keeps a position exact where it is a whole number.
+        position = ((element // interleaved).to(F64) + scale.shift) * numerator.to(F64) / denominator.to(F64)
+        position = position - scale.shift if scale.blends else position
+        below = k.intrinsic("floor", position).to(I32)
+        low, share = clamp(below, 0, last.to(I32)), position - below.to(F64)
+        # An output that lies on an input takes half of it twice, since a weight of 0 would spread a NaN.
+        is_between = (share > 0) & (below >= 0) & (below < last.to(I32))
+        for place, index in zip(table.indices, (low, low + is_between.to(I32)), strict=False):
+            (place + first).store(index * interleaved + element % interleaved)
+        share = select(is_between, share, 0.5)
+        for place, weight in zip(table.weights, (1 - share, share), strict=False):
+            (place + first).store(weight.to(k.real))
 
 
 class _Task:
@@ -93,35 +128,12 @@ class _Task:
         """What else a form keeps about the outputs of a row."""
         self.tables = []
         for axis, (scale, (first, _)) in enumerate(zip(spec.scales, [*self.box[2:], self.row], strict=True)):
-            indices = [block.of(I32) + -first for block in memory[4 * axis : 4 * axis + 1 + scale.blends]]
-            weights = [block.of(k.real) + -first for block in memory[4 * axis + 2 : 4 * axis + 4] if scale.blends]
-            self.tables.append(_Table(indices, weights))
+            self.tables.append(Table.over(k, memory[4 * axis : 4 * axis + 4], scale, first))
         for axis, outputs in enumerate(self.box[2:]):
-            self._list(axis, outputs, 1)
+            list_inputs(k, spec.scales[axis], self.tables[axis], outputs, 1)
 
     def list_row(self) -> None:
-        self._list(-1, self.row, self._interleaved)
-
-    def _list(self, axis: int, outputs: Range, interleaved: int) -> None:
-        k, scale, table = self.k, self.spec.scales[axis], self.tables[axis]
-        numerator, denominator, last, final = (
-            k.coerce(number, I64) for number in (scale.numerator, scale.denominator, scale.size - 1, outputs[1] - 1)
-        )
-        for first in k.range(*outputs, k.lanes):
-            start = k.coerce(first, I64).to(I32)
-            element = start + minimum(k.lane_constants(range(k.lanes)), final.to(I32) - start)
-            # Dividing last keeps a position exact where it is a whole number.
-            position = ((element // interleaved).to(F64) + scale.shift) * numerator.to(F64) / denominator.to(F64)
-            position = position - scale.shift if scale.blends else position
-            below = k.intrinsic("floor", position).to(I32)
-            low, share = clamp(below, 0, last.to(I32)), position - below.to(F64)
-            # An output that lies on an input takes half of it twice, since a weight of 0 would spread a NaN.
-            is_between = (share > 0) & (below >= 0) & (below < last.to(I32))
-            for place, index in zip(table.indices, (low, low + is_between.to(I32)), strict=False):
-                (place + first).store(index * interleaved + element % interleaved)
-            share = select(is_between, share, 0.5)
-            for place, weight in zip(table.weights, (1 - share, share), strict=False):
-                (place + first).store(weight.to(k.real))
+        list_inputs(self.k, self.spec.scales[-1], self.tables[-1], self.row, self._interleaved)
 
     def _terms(self, terms: list[_Term], axis: int, output: Index) -> list[_Term]:
         """Each of the terms, at the inputs that an output reads along one more axis."""

@@ -60,7 +60,8 @@ class Spread(Sweep):
             for (start, stop), shared in phase.window.segments(k, members, (0, phase.window.kernel)):
                 yield (first + start * self.stride, first + stop * self.stride), phase.kernel_taps(shared)
 
-    def inputs(self, start: Index, stop: Index) -> Range:
+    def inputs(self, start: Index, stop: Index, taps: Range | None = None) -> Range:
+        """It takes all the taps."""
         first = ceil_div(maximum(start + self.before - (self.kernel - 1) * self.dilation, 0), self.stride)
         return minimum(first, self.size), clamp(self.start(stop - 1) + 1, 0, self.size)
 

@@ -94,10 +94,22 @@ class Sweep(NamedTuple):
             yield (first, end), (low, high)
             position.value = end
 
-    def inputs(self, start: Index, stop: Index) -> Range:
-        """The range of the input that a range of outputs reads."""
-        end = self.start(stop - 1) + (self.kernel - 1) * self.dilation + 1
-        return clamp(self.start(start), 0, self.size), clamp(end, 0, self.size)
+    def inputs(self, start: Index, stop: Index, taps: Range | None = None) -> Range:
+        """The range of the input that a range of outputs reads, through all their taps or some."""
+        low, high = taps or (0, self.kernel)
+        end = self.start(stop - 1) + self.reach(high - 1) + 1
+        return clamp(self.start(start) + self.reach(low), 0, self.size), clamp(end, 0, self.size)
+
+    def readers(self, inputs: Range, taps: Range | None = None) -> Range:
+        """The range of outputs whose windows reach into a range of the input, with all their taps or some."""
+        if self.adaptive:
+            return inputs[0] * self.out // self.size, ceil_div(inputs[1] * self.out, self.size)
+        low, high = taps or (0, self.kernel)
+        first, stop = (
+            minimum(ceil_div(maximum(edge + self.before - self.reach(tap), 0), self.stride), self.out)
+            for edge, tap in zip(inputs, (high - 1, low), strict=True)
+        )
+        return first, stop
 
 
 def flat_index(position: Sequence[Index], sizes: Sequence[Index]) -> Index:

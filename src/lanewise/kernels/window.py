@@ -59,6 +59,18 @@ class Windows(NamedTuple):
     """Vectors of channels end where the cache lines of the source do, however the array is aligned."""
 
 
+def divisor_at(k: Kernel, sweeps: Sequence[Sweep], divisor: Divisor | None, position: Sequence[Index]) -> Value | None:
+    """What an average counts along the leading axes, or along all if every window counts the same."""
+    if divisor is None:
+        return None
+    if divisor == "window":
+        count: Index = math.prod(sweep.kernel for sweep in sweeps)
+    else:
+        placed = zip(sweeps, position, strict=False)
+        count = maximum(math.prod(s.counted_taps(index, divisor == "padded input") for s, index in placed), 1)
+    return count.to(k.real) if isinstance(count, Value) else k.constant(count, k.real)
+
+
 class _Task:
     """A block of channels and a box of output pixels, of one image."""
 
@@ -97,16 +109,7 @@ class _Task:
             (place + self.spec.prefetch_distance).prefetch(elements)
 
     def divisor(self, position: Sequence[Index]) -> Value | None:
-        """What an average counts along the leading axes, or along all if every window counts the same."""
-        spec = self.spec
-        if spec.divisor is None:
-            return None
-        if spec.divisor == "window":
-            count: Index = math.prod(sweep.kernel for sweep in spec.sweeps)
-        else:
-            placed = zip(spec.sweeps, position, strict=False)
-            count = maximum(math.prod(s.counted_taps(index, spec.divisor == "padded input") for s, index in placed), 1)
-        return count.to(self.k.real) if isinstance(count, Value) else self.k.constant(count, self.k.real)
+        return divisor_at(self.k, self.spec.sweeps, self.spec.divisor, position)
 
     def finish(self, total: Value, divisor: Value | None, across: Value | None = None) -> Value:
         """`across` is what an average counts along the last axis, when that differs from lane to lane."""

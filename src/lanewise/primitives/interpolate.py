@@ -63,7 +63,7 @@ class Interpolation(NamedTuple):
 
     def plan(self, planner: Planner, problem: ResamplingProblem, destination: Destination, *tensors: Tensor) -> None:
         (x,), lanes, channels = tensors, planner.target.lanes, problem.channels
-        rank, scales = len(x.shape), [_scale(problem, axis) for axis in range(len(problem.sizes))]
+        rank, scales = len(x.shape), [scale_of(problem, axis) for axis in range(len(problem.sizes))]
         is_copy = destination.program == IDENTITY and x.dtype == destination.tensor.dtype
         if is_copy and not any(scale.blends for scale in scales):
             x = x._replace(dtype=x.dtype.as_bits)
@@ -91,7 +91,7 @@ def _scaled(size: int, factor: float) -> int:
     return math.floor(size * factor)
 
 
-def _scale(problem: ResamplingProblem, axis: int) -> Scale:
+def scale_of(problem: ResamplingProblem, axis: int) -> Scale:
     """Its block is still to be chosen."""
     size, out, is_linear = problem.sizes[axis], problem.outs[axis], problem.sampling == "linear"
     if problem.align_corners:

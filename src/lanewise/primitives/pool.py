@@ -16,7 +16,7 @@ from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.sliding import Sliding, drop_idle_axes, plan_over_channels, plan_over_planes
 
 POOLED = (*ARITHMETIC, INT32, INT8, UINT8)
-_LONGEST_FLOAT32_MEAN = 256  # equal terms round the same way each time, so their error grows linearly
+LONGEST_FLOAT32_MEAN = 256  # equal terms round the same way each time, so their error grows linearly
 
 
 class Pooling(NamedTuple):
@@ -60,28 +60,29 @@ class Pooling(NamedTuple):
             PoolProblem(batch, channels, axes, self.kind), (batch, channels, *(a.out for a in axes)), order, x.dtype
         )
 
-    def plan(self, planner: Planner, problem: PoolProblem, destination: Destination, *tensors: Tensor) -> None:
-        (x,), axes, adaptive = tensors, problem.axes, False
-        over_channels = problem.channels > 1 and is_channels_last(x.shape, x.strides)
+    def windows(self, problem: PoolProblem) -> tuple[tuple[Axis, ...], bool]:
+        """The axes, less what is cropped from their ends, and whether the windows differ in size."""
         if self.kind == "adaptive":
-            axes = tuple(Axis(a.size, a.out, math.ceil(a.size / a.out), max(1, a.size // a.out)) for a in axes)
-            adaptive = any(axis.size % axis.out for axis in axes)
+            axes = tuple(Axis(a.size, a.out, math.ceil(a.size / a.out), max(1, a.size // a.out)) for a in problem.axes)
+            return axes, any(axis.size % axis.out for axis in axes)
+        # ceil_mode's last window must not see what was cropped.
+        sizes = [max(0, axis.size + min(axis.after, 0)) for axis in problem.axes]
+        cropped = zip(problem.axes, sizes, strict=True)
+        return tuple(axis._replace(size=size, after=axis.size + axis.after - size) for axis, size in cropped), False
+
+    def plan(self, planner: Planner, problem: PoolProblem, destination: Destination, *tensors: Tensor) -> None:
+        (x,), (axes, adaptive) = tensors, self.windows(problem)
+        over_channels = problem.channels > 1 and is_channels_last(x.shape, x.strides)
         if not adaptive:
-            for index, axis in enumerate(axes):  # ceil_mode's last window must not see what was cropped
-                x = x.narrow(2 + index, 0, max(0, axis.size + min(axis.after, 0)))
-            axes = tuple(
-                axis._replace(size=size, after=axis.size + axis.after - size)
-                for axis, size in zip(axes, x.shape[2:], strict=True)
-            )
-            x, axes = drop_idle_axes(x, axes)
+            x, axes = drop_idle_axes(x.restride((*x.shape[:2], *(axis.size for axis in axes)), x.strides), axes)
         if self.kind == "max":
             job = Sliding("max pooling", x, axes, Fold("max"))
         else:
-            job = Sliding("average pooling", x, axes, Fold("sum"), self._divisor(axes, adaptive), adaptive)
-            job = job._replace(fold=Fold("sum", wide=job.terms > _LONGEST_FLOAT32_MEAN))
+            job = Sliding("average pooling", x, axes, Fold("sum"), self.divisor(axes, adaptive), adaptive)
+            job = job._replace(fold=Fold("sum", wide=job.terms > LONGEST_FLOAT32_MEAN))
         (plan_over_channels if over_channels else plan_over_planes)(planner, job, destination)
 
-    def _divisor(self, axes: tuple[Axis, ...], adaptive: bool) -> Divisor:
+    def divisor(self, axes: tuple[Axis, ...], adaptive: bool) -> Divisor:
         if self.kind == "avg_p":
             fits = all(a.overhang[1] <= a.after for a in axes)
             return "window" if fits else "padded input"

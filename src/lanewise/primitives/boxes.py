@@ -1,0 +1,15 @@
+"""What planners need to have boxes of images staged."""
+
+from __future__ import annotations
+
+from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
+from lanewise.core.tensor import Tensor
+from lanewise.kernels.boxes import Images
+from lanewise.primitives.planner import view_of
+
+
+def images_of(tensor: Tensor) -> Images:
+    """The tensor is [leading…, image, spatial…, channel]."""
+    *_, step, channel_step = tensor.strides
+    is_transposed = (channel_step != 1 or tensor.shape[-1] == 1) and 0 < step <= MAX_SHUFFLED_STRIDE
+    return Images(view_of(tensor, -1), step if is_transposed else None)

@@ -1,0 +1,173 @@
+"""The gradients of pools and of interpolation."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from lanewise.codegen.kernel import Runtime
+from lanewise.core.dtypes import ARITHMETIC, require
+from lanewise.core.layout import channel_order, is_channels_last
+from lanewise.core.problems import PoolProblem
+from lanewise.core.resampling_problems import ResamplingProblem
+from lanewise.core.tensor import Tensor
+from lanewise.kernels.scatter import Scatter, scatter
+from lanewise.kernels.window import Divisor
+from lanewise.primitives.boxes import images_of
+from lanewise.primitives.conv_gradient import check_gradient, stand_in
+from lanewise.primitives.interpolate import Interpolation, scale_of
+from lanewise.primitives.planner import Destination, Outcome, Planner, box_blocks, count_blocks, even_block, sweep_of
+from lanewise.primitives.pool import LONGEST_FLOAT32_MEAN, Pooling
+from lanewise.primitives.reorder import plan_copy
+from lanewise.primitives.staging import usable
+
+_BOX_ELEMENTS = 2**15
+_HALOS = 6  # in a box along each axis, since outputs at its edges are visited twice
+
+
+@dataclasses.dataclass(frozen=True)
+class PoolGradientProblem(PoolProblem):
+    driver: ClassVar[str] = "pool_input"
+
+
+@dataclasses.dataclass(frozen=True)
+class ResamplingGradientProblem(ResamplingProblem):
+    driver: ClassVar[str] = "resampling_input"
+
+
+def _outcome(problem: Any, shape: tuple[int, ...], like: Tensor, dy: Tensor) -> Outcome:
+    return Outcome(problem, shape, channel_order(len(shape), is_channels_last(like.shape, like.strides)), dy.dtype)
+
+
+class PoolingGradient(NamedTuple):
+    forward: Pooling
+    input_shape: tuple[int, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("x", "dy") if self.forward.kind == "max" else ("dy",)
+
+    def check(self, *tensors: Tensor) -> Outcome:
+        require(self.names[0], tensors[0].dtype, ARITHMETIC)
+        outcome = self.forward.check(stand_in(self.input_shape))
+        check_gradient(tensors[-1], outcome.shape)
+        return _outcome(PoolGradientProblem(**vars(outcome.problem)), self.input_shape, tensors[0], tensors[-1])
+
+    def plan(self, planner: Planner, problem: PoolProblem, destination: Destination, *tensors: Tensor) -> None:
+        *sources, dy = tensors
+        axes, adaptive = self.forward.windows(problem) if dy.size else (problem.axes, False)
+        if (
+            not sources
+            and dy.shape[2:] == (1,) * len(axes)
+            and tuple(a.kernel for a in axes if a.is_global) == self.input_shape[2:]
+        ):
+            count = math.prod(self.input_shape[2:])
+            return plan_copy(planner, dy.broadcast(self.input_shape), destination.first("divide", count))
+        sweeps = [sweep_of(axis, 1) for axis in axes]
+        if adaptive:
+            sweeps = [sweep._replace(adaptive=True, kernel=1, stride=1, is_padded=False) for sweep in sweeps]
+        halos = [axis.extent - math.gcd(axis.stride, axis.extent, axis.before) + adaptive for axis in axes]
+        readers = math.prod(
+            min(axis.out, math.ceil(axis.out / axis.size) + 1 if adaptive else math.ceil(axis.kernel / axis.stride))
+            for axis in axes
+        )
+        divisor = None if sources else self.forward.divisor(axes, adaptive)
+        job = _Job("pooling", dy, sweeps, halos, readers, math.prod(min(a.kernel, a.size) for a in axes), divisor)
+        _plan(planner, job, destination, *sources)
+
+
+class InterpolationGradient(NamedTuple):
+    forward: Interpolation
+    input_shape: tuple[int, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("dy",)
+
+    def check(self, *tensors: Tensor) -> Outcome:
+        (dy,), outcome = tensors, self.forward.check(stand_in(self.input_shape))
+        check_gradient(dy, outcome.shape)
+        return _outcome(ResamplingGradientProblem(**vars(outcome.problem)), self.input_shape, dy, dy)
+
+    def plan(self, planner: Planner, problem: ResamplingProblem, destination: Destination, *tensors: Tensor) -> None:
+        scales = [scale_of(problem, axis) for axis in range(len(problem.sizes))]
+        terms = 2 ** sum(scale.blends for scale in scales)
+        readers = terms * math.prod(math.ceil(scale.out / scale.size) for scale in scales)
+        halos = [1 + 2 * scale.blends for scale in scales]
+        _plan(planner, _Job("interpolation", tensors[0], scales, halos, readers, terms), destination)
+
+
+class _Job(NamedTuple):
+    name: str
+    dy: Tensor
+    axes: Sequence[Any]
+    """Sweeps or scales."""
+    halos: Sequence[int]
+    """About how many inputs neighbouring boxes' outputs share."""
+    readers: int
+    """Of one input."""
+    terms: int
+    """Of one output."""
+    divisor: Divisor | None = None
+
+
+def _input_blocks(sizes: Sequence[int], job: _Job, pixels: float) -> list[int]:
+    """Each axis gets what makes its halo small, and then the last ones get the rest."""
+    units = [getattr(axis, "stride", 1) for axis in job.axes]
+    wanted = [min(size, max(unit, _HALOS * halo)) for size, unit, halo in zip(sizes, units, job.halos, strict=True)]
+    for axis in reversed(range(len(sizes))):
+        wanted[axis] = even_block(sizes[axis], wanted[axis] * max(1, pixels / math.prod(wanted)), units[axis])
+    return wanted
+
+
+def _plan(planner: Planner, job: _Job, destination: Destination, source: Tensor | None = None) -> None:
+    target, lanes, dy, result = planner.target, planner.target.lanes, job.dy, destination.tensor
+    rank, sizes = len(dy.shape), result.shape[2:]
+    transposes = math.prod(sizes) > 1 and not (result.shape[1] > 1 and is_channels_last(result.shape, result.strides))
+    if all(tensor.can_merge(0, 2) for tensor in (dy, source or dy, *destination.tensors)):  # any planes fill the lanes
+        dy, source = dy.merge(0, 2).insert(0), source and source.merge(0, 2).insert(0)
+        destination = destination.view(lambda tensor: tensor.merge(0, 2).insert(0))
+    is_wide, (images, channels, *outs) = job.readers > LONGEST_FLOAT32_MEAN, dy.shape
+    most = 1 if is_wide else max(1, min(2 if transposes else 4, target.registers // 7))
+    vectors = even_block(math.ceil(channels / lanes), most - 0.4) if most > 1 else 1
+    vectors = min(vectors, most)
+    pitch = vectors * lanes * (1 if transposes else even_block(math.ceil(channels / vectors / lanes), 2))
+    growth = max(1, math.prod(outs) / math.prod(sizes))
+    blocks = _input_blocks(sizes, job, _BOX_ELEMENTS / pitch / growth)
+    reached = [
+        max(1, min(out, math.ceil((block + halo + 1) * out / size) + 1))
+        for out, size, block, halo in zip(outs, sizes, blocks, job.halos, strict=True)
+    ]
+    axes = [
+        axis._replace(block=Runtime(block))
+        for axis, block in zip(job.axes, box_blocks(reached, 2 * _BOX_ELEMENTS / pitch), strict=True)
+    ]
+    spans = (min(a.size, (a.block - 1) * a.stride + (a.kernel - 1) * a.dilation + 1) for a in axes if source)
+    with usable(planner, destination, channel_order(rank, not transposes), range(2, rank), 1 + transposes) as written:
+        spec = Scatter(
+            images=Runtime(images),
+            channels=Runtime(channels),
+            pitch=pitch,
+            vectors=vectors,
+            sizes=tuple(map(Runtime, sizes)),
+            blocks=tuple(map(Runtime, blocks)),
+            axes=tuple(axes),
+            gradient=images_of(dy.transpose(*channel_order(rank, True))),
+            source=source and images_of(source.transpose(*channel_order(rank, True))),
+            source_pixels=Runtime(math.prod(spans)),
+            divisor=job.divisor,
+            is_wide=is_wide,
+            epilogue=written.epilogue(1 + transposes),
+            transposes_result=transposes,
+        )
+        pixel_cycles = math.prod(outs) * (4 + job.terms * (4 if source else 1.5)) + math.prod(sizes) * 6
+        planner.add(
+            scatter,
+            spec,
+            tasks=images * count_blocks([channels, *sizes], [pitch, *blocks]),
+            cycles=images * math.ceil(channels / lanes) * pixel_cycles,
+            scratch=spec.scratch_sizes(lanes, planner.real.itemsize),
+            description=f"gradient of {job.name}; lanes along the channels; boxes of {'×'.join(map(str, blocks))}",
+        )
