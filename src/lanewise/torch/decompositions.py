@@ -1,0 +1,32 @@
+"""Operators that are spelled in others before translation, mostly by PyTorch's own formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+
+aten = torch.ops.aten
+
+_PYTORCHS_OWN = """
+    addcdiv addcmul elu_backward gelu_backward glu glu_backward hardshrink hardsigmoid_backward hardswish_backward
+    hardtanh_backward leaky_relu_backward lerp mish_backward mse_loss mse_loss_backward pixel_shuffle pixel_unshuffle
+    sigmoid_backward silu_backward softplus_backward stack tanh_backward _prelu_kernel_backward _weight_norm_interface
+"""
+
+
+def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
+    """The mask does not depend on `x`, so all of a graph's are drawn first. It is the one that eager mode draws."""
+    if train is False or not 0 < p < 1:
+        return NotImplemented
+    blank = torch.empty_strided(x.shape, torch.empty_like(x).stride(), dtype=torch.bool, device=x.device)
+    mask = torch.bernoulli(blank, 1 - p)
+    return x * mask * (1 / (1 - p)), mask
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    **get_decompositions([getattr(aten, name) for name in _PYTORCHS_OWN.split()]),
+    aten.native_dropout.default: _dropout,
+}

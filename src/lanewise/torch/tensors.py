@@ -1,0 +1,52 @@
+"""PyTorch's tensors as arrays. `Tensor.numpy` would count as a write, and leave the tensor unable to grow."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from lanewise.api.arrays import Array, numpy_dtype
+from lanewise.core.dtypes import BFLOAT16
+from lanewise.core.layout import Order
+from lanewise.runtime.memory import ArrayForm
+
+NUMPY_DTYPES = {
+    torch.bfloat16: numpy_dtype(BFLOAT16),
+    **{
+        getattr(torch, name): np.dtype(name)
+        for name in ("float64", "float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")
+    },
+}
+TORCH_DTYPES = {theirs: ours for ours, theirs in NUMPY_DTYPES.items()}
+
+address_of: Callable[[torch.Tensor], int] = torch.Tensor.const_data_ptr  # type: ignore[attr-defined]
+
+_NOWHERE = 4096  # aligned, and never read
+
+
+def form_of(tensor: torch.Tensor) -> ArrayForm:
+    dtype = NUMPY_DTYPES[tensor.dtype]
+    return ArrayForm(dtype, tuple(tensor.shape), tuple([stride * dtype.itemsize for stride in tensor.stride()]))
+
+
+def array_at(address: int, form: ArrayForm) -> Array:
+    """It does not keep the memory alive."""
+    interface = {"shape": (form.span[1],), "typestr": "|u1", "data": (address, False), "version": 3}
+    return form.over(np.asarray(SimpleNamespace(__array_interface__=interface)), 0)
+
+
+def movable_array(form: ArrayForm) -> tuple[Array, ctypes.c_size_t]:
+    """An array and the word that holds its address. Moving one takes a twentieth of the time of making one."""
+    array = array_at(_NOWHERE, form)
+    return array, ctypes.c_size_t.from_address(id(array) + object.__basicsize__)
+
+
+def in_order(tensor: torch.Tensor, order: Order) -> torch.Tensor:
+    """Itself if it is dense with its axes in this order, and otherwise such a copy."""
+    if tensor.permute(order).is_contiguous():
+        return tensor
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)

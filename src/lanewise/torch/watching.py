@@ -1,0 +1,100 @@
+"""Tells whether a tensor has changed, without reading it.
+
+Version counters miss writes through `.data`, NumPy and DLPack. But all of those ask the storage for a pointer that they
+may write through, and that clears its copy-on-write mark. So a storage with no copy is marked, and the mark serves as
+a dirty bit. Where it has been cleared, a digest says whether anything was written.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+
+from lanewise.graph import Traced, constant
+from lanewise.runtime.memory import ArrayForm
+from lanewise.torch.tensors import address_of, array_at, form_of
+
+is_marked: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+
+lock = threading.RLock()
+markings = 0
+"""While this stays the same, a marked storage has been marked all along."""
+
+
+class Contents:
+    """A storage as it was at some time. Graphs that take their constants from one of these share their packings."""
+
+    def __init__(self, address: int, digest: bytes) -> None:
+        self.address, self.digest, self.is_current = address, digest, True
+        self._constants: dict[tuple[int, ArrayForm], Traced] = {}
+
+    def constant(self, tensor: torch.Tensor) -> Traced:
+        place = address_of(tensor), form_of(tensor)
+        return self._constants.setdefault(place, constant(array_at(*place)))
+
+
+_contents: weakref.WeakKeyDictionary[torch.UntypedStorage, Contents] = weakref.WeakKeyDictionary()
+
+
+def contents_of(tensors: Sequence[torch.Tensor]) -> list[Contents | None]:
+    """The same object as last time for each that is unchanged, and None for each that could change unnoticed."""
+    holders = Counter(tensor.untyped_storage() for tensor in {id(each): each for each in tensors}.values())
+    mappings = functools.cache(_private_file_mappings)
+    with lock:
+        return [_look_at(tensor, holders, mappings) for tensor in tensors]
+
+
+def _look_at(
+    tensor: torch.Tensor, holders: Counter[torch.UntypedStorage], mappings: Callable[[], list[range]]
+) -> Contents | None:
+    global markings
+    storage = tensor.untyped_storage()
+    known = _contents.get(storage)
+    if known and is_marked(tensor):
+        return known
+    found = None
+    if _is_only_holder(tensor, holders[storage]) and _mark(tensor, mappings):
+        markings += 1
+        start = address_of(tensor) - int(tensor.storage_offset()) * tensor.itemsize
+        memory = array_at(start, ArrayForm(np.dtype(np.uint8), (storage.nbytes(),), (1,)))
+        found = Contents(start, xxhash.xxh3_128_digest(memory.data))
+        if known and (known.address, known.digest) == (found.address, found.digest):
+            return known
+        _contents[storage] = found
+    elif known:
+        del _contents[storage]
+    if known:
+        known.is_current = False
+    return found
+
+
+def _is_only_holder(tensor: torch.Tensor, known_holders: int) -> bool:
+    """An array that shares the memory holds the tensor, or another on its storage. Python's storage holds one too."""
+    may_be_exported = not tensor.requires_grad and tensor._use_count() > 1  # type: ignore[attr-defined]
+    return not may_be_exported and torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) == known_holders + 1
+
+
+def _mark(tensor: torch.Tensor, mappings: Callable[[], list[range]]) -> bool:
+    storage: Any = tensor.untyped_storage()
+    if not storage.resizable() and any(address_of(tensor) in each for each in mappings()):
+        storage._swap_data_ptr_(storage.clone())  # a checkpoint that was mapped rather than read, often unaligned
+    try:
+        torch._lazy_clone(tensor.detach())
+    except RuntimeError:  # the memory is NumPy's, or shared with other processes
+        return False
+    return True
+
+
+def _private_file_mappings() -> list[range]:
+    lines = [line.split() for line in Path("/proc/self/maps").read_bytes().splitlines()]
+    spans = [span for span, access, _, _, inode, *_ in lines if access.endswith(b"p") and int(inode)]
+    return [range(*(int(end, 16) for end in span.split(b"-"))) for span in spans]
