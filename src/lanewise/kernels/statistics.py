@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from lanewise.codegen.values import Value, maximum, minimum
 from lanewise.kernels.floats import choose, fused, largest_finite
-from lanewise.kernels.vector_math import exp_of_negative, log, pow, sqrt
+from lanewise.kernels.vector_math import exp_of_negative, log1p, pow, sqrt
 
 
 class Reducer(NamedTuple):
@@ -99,9 +99,9 @@ def _top(group: Group) -> Reducer:
     return Reducer(-largest_finite(group.size), _quick_maximum)
 
 
-def _exponentials(group: Group, keeps: bool = False) -> Steps:
+def _exponentials(group: Group) -> Steps:
     (top,) = yield Pass(_top(group), [_same])
-    (total,) = yield Pass(_SUM, [lambda x: exp_of_negative(x - top)], keeps)
+    (total,) = yield Pass(_SUM, [lambda x: exp_of_negative(x - top)], keeps=True)
     return top, total
 
 
@@ -109,6 +109,31 @@ def _merge_exponentials(group: Group) -> Steps:
     (top,) = yield Pass(_top(group), [lambda own, _: own])
     (total,) = yield Pass(_SUM, [lambda own, part: Times(exp_of_negative(own - top), part)])
     return top, total
+
+
+def _peaks_and_rest(group: Group) -> Steps:
+    """The largest elements are counted apart, since their ones would swallow a small rest."""
+    (top,) = yield Pass(_top(group), [_same])
+    peaks, rest = yield Pass(
+        _SUM, [lambda x: (x - top == 0).to(x.type.element), lambda x: choose(x - top == 0, 0, exp_of_negative(x - top))]
+    )
+    return top, peaks, rest
+
+
+def _merge_peaks_and_rest(group: Group) -> Steps:
+    (top,) = yield Pass(_top(group), [lambda own, _, __: own])
+    peaks, rest = yield Pass(
+        _SUM,
+        [
+            lambda own, peaks, _: choose(own == top, peaks, 0),
+            lambda own, peaks, rest: choose(own == top, rest, exp_of_negative(own - top) * (peaks + rest)),
+        ],
+    )
+    return top, peaks, rest
+
+
+def _log_of_total(_: Group, top: Value, peaks: Value, rest: Value) -> Sequence[Value]:
+    return top, log1p(peaks - 1 + rest)
 
 
 def _moments(group: Group) -> Steps:
@@ -153,9 +178,6 @@ def _one_over_root(group: Group, total: Value) -> Value:
     return 1 / sqrt(fused(total, 1 / group.size, group.parameter))
 
 
-_EXPONENTIALS = Statistic(
-    _exponentials, _merge_exponentials, lambda _, top, total: (top, log(total)), 8, 2, 2, 2, "log_softmax"
-)
 _MOMENTS = Statistic(_moments, _merge_moments, _standardize, 3, 2, 4, 3, "standardize")
 
 STATISTICS = {
@@ -176,10 +198,15 @@ STATISTICS = {
         lambda group, total: pow(total, 1 / group.parameter),
         cycles=60,
     ),
-    "log_softmax": _EXPONENTIALS,
-    "softmax": _EXPONENTIALS._replace(
-        measure=lambda group: _exponentials(group, keeps=True),
-        finish=lambda _, top, total: (top, 1 / total),
+    "log_softmax": Statistic(_peaks_and_rest, _merge_peaks_and_rest, _log_of_total, 8, 2, 3, 2, "log_softmax"),
+    "softmax": Statistic(
+        _exponentials,
+        _merge_exponentials,
+        lambda _, top, total: (top, 1 / total),
+        cycles=8,
+        passes=2,
+        states=2,
+        results=2,
         operation="softmax",
         operation_on_kept="softmax_of_exponential",
     ),

@@ -57,7 +57,7 @@ class Take(NamedTuple):
         order = [each for each in order if each not in steady] + steady
         parts = [tensor.transpose(*order) for tensor in (source, _as_integers(indices), *destination.tensors)]
         parts = parts if steady else [tensor.insert(len(order)) for tensor in parts]
-        source, indices, *written = merge_axes(parts, 0, len(parts[0].shape))
+        source, indices, *written = merge_axes(parts, 0, len(parts[0].shape) - (not steady))
         block = box_blocks(source.shape, TASK_ELEMENTS, planner.target.lanes)
         epilogue = destination.with_tensors(written).epilogue(-1)
         mapping = Mapping(
