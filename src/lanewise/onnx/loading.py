@@ -13,8 +13,9 @@ import onnx
 from lanewise.onnx import types
 from lanewise.onnx.errors import InvalidModelError, UnsupportedModelError
 from lanewise.onnx.files import ModelFile
+from lanewise.onnx.halves import widened
 from lanewise.onnx.nodes import ABSENT, Node, Values, as_constant
-from lanewise.onnx.operators import Call, Operator, find_operator, merged
+from lanewise.onnx.operators import Call, Operator, extension_schema, find_operator, merged
 from lanewise.onnx.operators.control import Subgraph, with_captures
 from lanewise.onnx.ordering import in_order
 from lanewise.onnx.schemas import FIRST_OPSET, LAST_OPSET, Schema, find_schema
@@ -36,6 +37,8 @@ class _Scope(NamedTuple):
     attributes: Attributes
     """Those of the call, within a function."""
     depth: int
+    wide: dict[int, int]
+    """The float32 twins of float16 values."""
 
 
 class _NodeError(InvalidModelError):
@@ -51,7 +54,7 @@ class LoadedModel:
         self._count = 0
         self.types = [""]
         self.constants: Values = {ABSENT: None}
-        scope = _Scope({}, [], _opsets(model.opset_import), {}, 0)
+        scope = _Scope({}, [], _opsets(model.opset_import), {}, 0, {})
         inputs, outputs = self._graph(model.graph, scope, ())
         if self._missing:
             raise UnsupportedModelError(f"the model needs what lanewise lacks: {'; '.join(sorted(self._missing))}")
@@ -114,7 +117,7 @@ class LoadedModel:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._expand(function, node, inputs, attributes, scope)
         opset = scope.opsets.get(domain, 0)
-        if not (schema := find_schema(domain, node.op_type, opset)):
+        if not (schema := find_schema(domain, node.op_type, opset) or extension_schema(title)):
             return self._refuse(title, node, attributes, scope)
         if not domain and (opset > onnx.defs.onnx_opset_version() or not _is_known_version(schema, node.op_type)):
             last = min(LAST_OPSET, onnx.defs.onnx_opset_version())
@@ -176,7 +179,7 @@ class LoadedModel:
 
     def _subgraph(self, graph: onnx.GraphProto, outer: _Scope, given: Sequence[str]) -> Subgraph:
         first_own = len(self.types)
-        scope = outer._replace(names=collections.ChainMap({}, outer.names), nodes=[], depth=outer.depth + 1)
+        scope = outer._replace(names=collections.ChainMap({}, outer.names), nodes=[], depth=outer.depth + 1, wide={})
         inputs, outputs = self._graph(graph, scope, given)
         read = {*outputs, *(value for node in scope.nodes for value in node.inputs)}
         captured = sorted(value for value in read if value < first_own and value not in self.constants)
@@ -192,7 +195,7 @@ class LoadedModel:
         names = dict.fromkeys(function.input, ABSENT) | dict(zip(function.input, inputs, strict=False))
         attributes = {**{each.name: each for each in function.attribute_proto}, **given}
         opsets = {**outer.opsets, **_opsets(function.opset_import)}
-        scope = _Scope(names, outer.nodes, opsets, attributes, outer.depth + 1)
+        scope = _Scope(names, outer.nodes, opsets, attributes, outer.depth + 1, outer.wide)
         self._nodes(in_order(function.node, names), scope)
         pairs = zip(function.output, node.output, strict=False)
         return [_lookup(inner, scope) if name else ABSENT for inner, name in pairs]
@@ -228,7 +231,7 @@ class LoadedModel:
         made = Node(title, name, compute, tuple(inputs), outputs, operator.place(call, kinds), static)
         made = merged(made, self._makers.get(inputs[0]) if inputs else None)
         self._makers.update(dict.fromkeys(outputs[:1], made))
-        scope.nodes.append(made)
+        scope.nodes.extend(widened(made, operator, self.types, scope.wide, self._value))
         return outputs
 
 

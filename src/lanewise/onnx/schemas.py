@@ -6,15 +6,19 @@ This is Python, not the onnx package's checker and shape inference, so that no d
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx
 
 from lanewise.onnx.errors import InvalidModelError
-from lanewise.onnx.types import short, type_proto
+from lanewise.onnx.types import BOOL, FLOATS, INTEGERS, short, type_proto
 
 FIRST_OPSET, LAST_OPSET = 7, 29
+
+_ANY_TENSOR = FLOATS | INTEGERS | {BOOL}
+_ATTRIBUTE_KINDS = {"int": "INT", "float": "FLOAT", "str": "STRING", "Ints": "INTS", "Floats": "FLOATS"}
 
 
 class _Parameter(NamedTuple):
@@ -35,10 +39,12 @@ def _parameters(formals: Sequence[Any]) -> list[_Parameter]:
 class Schema:
     """Copied out of the onnx package, whose every attribute is slow to read."""
 
-    def __init__(self, definition: Any) -> None:
+    def __init__(self, definition: Any, is_partial: bool = False) -> None:
+        """A partial one lacks the inputs and attributes that lanewise does not support."""
+        self._is_partial = is_partial
         self._definition, self.version = definition, definition.since_version
         self._inputs, self._outputs = _parameters(definition.inputs), _parameters(definition.outputs)
-        self._input_counts = range(definition.min_input, definition.max_input + 1)
+        self._input_counts = range(definition.min_input, 1 << 31 if is_partial else definition.max_input + 1)
         self._output_counts = range(definition.min_output, definition.max_output + 1)
         self.has_body = definition.has_function or definition.has_context_dependent_function
         attributes = definition.attributes.items()
@@ -54,6 +60,8 @@ class Schema:
                 raise InvalidModelError(f"it has {count} {what}puts, but takes {limit}")
         for name, attribute in attributes.items():
             if name not in self._kinds:
+                if self._is_partial and attribute.type != attribute.GRAPH:
+                    continue
                 raise InvalidModelError(f"its version {self.version} has no attribute {name!r}")
             if attribute.type != self._kinds[name]:
                 wanted = onnx.AttributeProto.AttributeType.Name(self._kinds[name]).lower()
@@ -61,7 +69,8 @@ class Schema:
         if missing := self._required.difference(attributes):
             raise InvalidModelError(f"it lacks the attribute {min(missing)!r}")
         bound: dict[str, str] = {}
-        for position, given in enumerate(types):
+        is_cut = self._is_partial and self._inputs[-1].is_homogeneous
+        for position, given in enumerate(types[: len(self._inputs)] if is_cut else types):
             name, variable, allowed_types, is_required, is_homogeneous = _at(self._inputs, position)
             if not given and is_required:
                 raise InvalidModelError(f"it lacks the input {name}")
@@ -113,3 +122,25 @@ def find_schema(domain: str, name: str, opset: int) -> Schema | None:
         return Schema(onnx.defs.get_schema(name, opset, domain))
     except (onnx.defs.SchemaError, TypeError):
         return None
+
+
+def schema_of_signature(parameters: Mapping[str, inspect.Parameter]) -> Schema:
+    """Positional parameters are inputs, and the others attributes. An output has the first input's type."""
+    made = onnx.defs.OpSchema
+    option, inputs, attributes = made.FormalParameterOption, [], []
+    for name, each in parameters.items():
+        if each.kind == each.KEYWORD_ONLY and (kind := _ATTRIBUTE_KINDS.get(each.annotation.removesuffix(" | None"))):
+            attributes.append(made.Attribute(name, getattr(made.AttrType, kind), required=each.default is each.empty))
+        elif each.kind == each.VAR_POSITIONAL:
+            inputs.append(made.FormalParameter(name, name, param_option=option.Variadic, is_homogeneous=False))
+        elif each.kind == each.POSITIONAL_OR_KEYWORD:
+            is_required = each.default is each.empty and not each.annotation.endswith("None")
+            inputs.append(
+                made.FormalParameter(name, name, param_option=option.Single if is_required else option.Optional)
+            )
+    outputs = [made.FormalParameter("y", inputs[0].name, param_option=option.Variadic)]
+    constraints = [(each.name, sorted(_ANY_TENSOR), "") for each in inputs]
+    definition = made(
+        "extension", "", 1, inputs=inputs, outputs=outputs, type_constraints=constraints, attributes=attributes
+    )
+    return Schema(definition, is_partial=True)

@@ -58,6 +58,8 @@ _FUNCTIONS = {
 }
 _FOLDS = {"Sum": np.add, "Max": np.maximum, "Min": np.minimum}
 _SQUARE_IS_FINITE = 1e18
+_TAN_OF_EIGHTH = 2**0.5 - 1
+_ATAN_TERMS = 18  # enough for doubles
 _LOG_2 = 0.6931471805599453
 
 
@@ -71,10 +73,26 @@ def _acosh(x: Value) -> Value:
     return lw.where(x < _SQUARE_IS_FINITE, lw.log1p(x - 1 + lw.sqrt(x - 1) * lw.sqrt(x + 1)), lw.log(x) + _LOG_2)
 
 
+def _atan(x: Value) -> Value:
+    """Folds the angle into ±π/8, where the series is short."""
+    size = abs(x)
+    is_steep, is_flat = size > 1 / _TAN_OF_EIGHTH, size < _TAN_OF_EIGHTH
+    z = lw.where(is_steep, -1, lw.where(is_flat, size, size - 1)) / lw.where(
+        is_steep, size, lw.where(is_flat, 1, size + 1)
+    )
+    series: Value = 0.0
+    for n in range(_ATAN_TERMS, 0, -1):
+        series = (series + (-1) ** n / (2 * n + 1)) * (z * z)
+    return lw.sign(x) * (lw.where(is_steep, np.pi / 2, lw.where(is_flat, 0, np.pi / 4)) + (z + z * series))
+
+
 _FORMULAS: dict[str, Callable[[Value], Value]] = {
     "Tan": lambda x: lw.sin(x) / lw.cos(x),
     "Sinh": lambda x: (lw.expm1(x / 2) - lw.expm1(x / -2)) * ((lw.exp(x / 2) + lw.exp(x / -2)) / 2),
     "Cosh": lambda x: lw.exp(x / 2) / 2 * lw.exp(x / 2) + lw.exp(x / -2) / 2 * lw.exp(x / -2),
+    "Atan": _atan,
+    "Asin": lambda x: _atan(x / lw.sqrt((1 - x) * (1 + x))),
+    "Acos": lambda x: 2 * _atan(lw.sqrt((1 - x) / (1 + x))),
     "Asinh": _asinh,
     "Acosh": _acosh,
     "Atanh": lambda x: (lw.log1p(x) - lw.log1p(-x)) / 2,

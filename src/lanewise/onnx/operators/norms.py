@@ -16,7 +16,7 @@ def _along_axis(function: Callable[..., Value], x: Value, *, axis: int = -1) -> 
     return function(x, axis)
 
 
-def _from_axis_on(function: Callable[..., Value], x: Value, *, axis: int = 1) -> Value:
+def from_axis_on(function: Callable[..., Value], x: Value, *, axis: int = 1) -> Value:
     if checked_axis(axis, x.ndim) == x.ndim - 1:
         return function(x, -1)
     return function(flatten(x, axis=axis), -1).reshape(x.shape)
@@ -24,7 +24,7 @@ def _from_axis_on(function: Callable[..., Value], x: Value, *, axis: int = 1) ->
 
 for _name, _function in ("Softmax", lw.softmax), ("LogSoftmax", lw.log_softmax):
     operator(_name, since=13)(functools.partial(_along_axis, _function))
-    operator(_name, until=12)(functools.partial(_from_axis_on, _function))
+    operator(_name, until=12)(functools.partial(from_axis_on, _function))
 
 
 def _over_last_axes(norm: Callable[..., Value], x: Value, scale: Value, bias: Value, axis: int, eps: float) -> Value:
@@ -35,11 +35,12 @@ def _over_last_axes(norm: Callable[..., Value], x: Value, scale: Value, bias: Va
     return scaled if bias is None else scaled + bias
 
 
-@operator("LayerNormalization")
+@operator("LayerNormalization", stash_type=(1,))
 def layer_norm(x: Value, scale: Value, bias: Value = None, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
     return _over_last_axes(lw.layer_norm, x, scale, bias, axis, epsilon)
 
 
+@operator("SimplifiedLayerNormalization", stash_type=(1,))
 @operator("RMSNormalization", gives=lambda call: call.types[1:])
 def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
     return _over_last_axes(lw.rms_norm, x, scale, None, axis, epsilon)

@@ -1,4 +1,4 @@
-"""Matrix products and attention."""
+"""Matrix products."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ import re
 import numpy as np
 
 import lanewise as lw
-from lanewise.onnx import types
-from lanewise.onnx.operators.shapes import pad
-from lanewise.onnx.operators.table import Call, Value, operator
+from lanewise.onnx.operators.table import Value, operator
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 _EQUATION = re.compile(rf"{_TERM}(?:,{_TERM})*(?:->{_TERM})?")
@@ -26,43 +24,13 @@ def matmul(a: Value, b: Value) -> Value:
 def gemm(
     a: Value, b: Value, c: Value = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Value:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError("both factors must be matrices")
-    x, weight = a.T if transA else a, b if transB else b.T
+    if not a.ndim or b.ndim != 2:
+        raise ValueError("the first factor must have an axis, and the second must be a matrix")
+    x, weight = a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b if transB else b.T
     if c is not None and alpha == beta == 1 and c.shape == weight.shape[:1]:
         return lw.linear(x, weight, c)
     y = lw.linear(x, weight) if alpha == 1 else lw.linear(x, weight, post=lambda y: y * alpha)
     return y if c is None or not beta else lw.add(y, np.broadcast_to(c, y.shape), None if beta == 1 else beta)
-
-
-def _attention_objection(call: Call) -> str:
-    mask = "".join(call.types[3:4])
-    return "" if call.types[2] == call.types[0] and mask in ("", types.BOOL, call.types[0]) else "of mixed types"
-
-
-@operator("Attention", declines=_attention_objection)
-def attention(
-    q: Value,
-    k: Value,
-    v: Value,
-    mask: Value = None,
-    *,
-    is_causal: int = 0,
-    scale: float | None = None,
-    q_num_heads: int = 0,
-    kv_num_heads: int = 0,
-) -> Value:
-    """With a cache, a window or a cap on the scores, the standard's function serves instead."""
-    has_joined_heads = q.ndim == 3
-    if has_joined_heads:
-        q, k, v = (
-            x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
-            for x, heads in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads))
-        )
-    if mask is not None and mask.ndim and (unseen := k.shape[2] - mask.shape[-1]) > 0:
-        mask = pad(mask, [0, unseen], False if mask.dtype == np.bool_ else -np.inf, [-1])
-    y = lw.attention(q, k, v, mask, is_causal=bool(is_causal), scale=scale)
-    return y.transpose(0, 2, 1, 3).reshape(len(y), y.shape[2], y.shape[1] * y.shape[3]) if has_joined_heads else y
 
 
 class _Term:

@@ -11,7 +11,7 @@ import lanewise as lw
 from lanewise.onnx import types
 from lanewise.onnx.nodes import Node, known
 from lanewise.onnx.operators.conversions import cast
-from lanewise.onnx.operators.table import Call, Value, operator, type_option
+from lanewise.onnx.operators.table import MICROSOFT, Call, Value, operator, type_option
 from lanewise.onnx.operators.windows import AUTO_PADS, conv_options
 
 _ONE = np.ones((), np.float32)
@@ -36,7 +36,7 @@ def _grouping(scale: Value, zero_point: Value, axis: int, block_size: int = 0) -
     return {"scale": np.broadcast_to(scale.reshape(-1), shape), "zero_point": zero_point, "axis": axis}
 
 
-def _factor(values: Value, scale: Value, zero_point: Value, axis: int) -> lw.Quantized:
+def factor(values: Value, scale: Value, zero_point: Value, axis: int) -> lw.Quantized:
     return lw.Quantized(values, **_grouping(scale, zero_point, axis))
 
 
@@ -48,6 +48,7 @@ def _quantize_objection(call: Call) -> str:
     return "" if (kind := _quantized_type(call)[0]) in types.QUANTIZED else f"to {types.short(kind)}"
 
 
+@operator(MICROSOFT + "QuantizeLinear", gives=_quantized_type, declines=_quantize_objection)
 @operator("QuantizeLinear", gives=_quantized_type, declines=_quantize_objection)
 def quantize(
     x: Value, scale: Value, zero_point: Value = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
@@ -60,6 +61,7 @@ def _real_type(call: Call) -> list[str]:
     return list(type_option("output_dtype", call.types[1])(call))
 
 
+@operator(MICROSOFT + "DequantizeLinear", of=types.QUANTIZED, gives=_real_type)
 @operator("DequantizeLinear", of=types.QUANTIZED, gives=_real_type)
 def dequantize(
     x: Value, scale: Value, zero_point: Value = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
@@ -80,14 +82,14 @@ def dynamic_quantize(x: Value) -> Value:
 
 @operator("MatMulInteger", of=types.BYTES)
 def integer_matmul(a: Value, b: Value, a_zero: Value = None, b_zero: Value = None, *, dtype: Any = _INT32) -> Value:
-    return lw.matmul(_factor(a, _ONE, a_zero, -2), _factor(b, _ONE, b_zero, -1), dtype=dtype)
+    return lw.matmul(factor(a, _ONE, a_zero, -2), factor(b, _ONE, b_zero, -1), dtype=dtype)
 
 
 @operator("ConvInteger", of=types.BYTES, passes=conv_options, auto_pad=AUTO_PADS)
 def integer_conv(
     x: Value, w: Value, x_zero: Value = None, w_zero: Value = None, *, dtype: Any = _INT32, **attributes: Any
 ) -> Value:
-    factors = _factor(x, _ONE, x_zero, 1), _factor(w, _ONE, w_zero, 0)
+    factors = factor(x, _ONE, x_zero, 1), factor(w, _ONE, w_zero, 0)
     return lw.conv(*factors, dtype=dtype, **conv_options(x, w, **attributes))
 
 
@@ -105,7 +107,7 @@ def merged(node: Node, source: Node | None) -> Node:
     return source._replace(compute=functools.partial(source.compute, dtype=np.float32), outputs=node.outputs)
 
 
-def _requantized(y: Value, scale: Value, zero_point: Value, axis: int) -> Value:
+def requantized(y: Value, scale: Value, zero_point: Value, axis: int) -> Value:
     return lw.quantize(y, zero_point.dtype, **_grouping(scale, zero_point, axis)).values
 
 
@@ -113,8 +115,8 @@ def _requantized(y: Value, scale: Value, zero_point: Value, axis: int) -> Value:
 def linear_matmul(
     a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value
 ) -> Value:
-    y = lw.matmul(_factor(a, a_scale, a_zero, -2), _factor(b, b_scale, b_zero, -1))
-    return _requantized(y, y_scale, y_zero, -2)
+    y = lw.matmul(factor(a, a_scale, a_zero, -2), factor(b, b_scale, b_zero, -1))
+    return requantized(y, y_scale, y_zero, -2)
 
 
 @operator("QLinearConv", of=types.BYTES, passes=conv_options, auto_pad=AUTO_PADS)
@@ -132,7 +134,5 @@ def linear_conv(
 ) -> Value:
     if bias is not None:  # ONNX counts it in units of the integer sum
         bias = bias.astype(np.float32) * (x_scale.reshape(()) * w_scale.reshape(-1))
-    y = lw.conv(
-        _factor(x, x_scale, x_zero, 1), _factor(w, w_scale, w_zero, 0), bias, **conv_options(x, w, **attributes)
-    )
-    return _requantized(y, y_scale, y_zero, 1)
+    y = lw.conv(factor(x, x_scale, x_zero, 1), factor(w, w_scale, w_zero, 0), bias, **conv_options(x, w, **attributes))
+    return requantized(y, y_scale, y_zero, 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,7 @@ import lanewise as lw
 from lanewise.api.arrays import Array
 from lanewise.onnx import types
 from lanewise.onnx.operators.indexing import take
-from lanewise.onnx.operators.table import Ints, Value, checked_axis, operator
-
-Floats = Sequence[float]
+from lanewise.onnx.operators.table import Floats, Ints, Value, checked_axis, operator
 
 
 class _Axis(NamedTuple):

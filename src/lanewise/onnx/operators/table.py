@@ -17,17 +17,20 @@ import onnx
 
 from lanewise.onnx import types
 from lanewise.onnx.nodes import Place
-from lanewise.onnx.schemas import Schema
+from lanewise.onnx.schemas import Schema, schema_of_signature
 
 Value = Any
 """A traced value or a NumPy array."""
 Ints = Sequence[int]
+Floats = Sequence[float]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Kind = Literal["kernel", "arithmetic", "movement", "shape", "numpy", "impure"]
 """`kernel` is always native. `arithmetic` is native on floats and truths, and NumPy's on integers, which must wrap
 and stay exact. `movement` keeps the bits, so it serves any type."""
 
+MICROSOFT = "com.microsoft."
+_UNPREFIXED_EXTENSIONS = ("LayerNormalization", "SimplifiedLayerNormalization")
 _COMPUTED = types.FLOATS | {types.BOOL}
 _ANY_NUMBER = 1 << 31
 
@@ -48,10 +51,10 @@ class Operator(NamedTuple):
     choices: Mapping[str, Collection[Any]]
     inputs: int
     outputs: int
-    parameters: Collection[str]
     static: tuple[int, ...]
     gives: Callable[[Call], Sequence[str]] | None
     declines: Callable[[Call], str] | None
+    signature: Mapping[str, inspect.Parameter]
 
     def objection(self, call: Call, schema: Schema) -> str:
         if call.types and call.types[0] and call.types[0] not in self.types:
@@ -64,13 +67,13 @@ class Operator(NamedTuple):
             if name in self.choices:
                 if value not in self.choices[name]:
                     return f"with {name}={value!r}"
-            elif name not in self.parameters and not _is_default(value, schema.defaults.get(name)):
+            elif name not in self.signature and not _is_default(value, schema.defaults.get(name)):
                 return f"with {name}={value!r}"
         return self.declines(call) if self.declines else ""
 
     def bound(self, call: Call) -> Callable[..., Any]:
         options = {**call.options, "outputs": len(call.wanted)}
-        return functools.partial(self.compute, **{name: options[name] for name in options if name in self.parameters})
+        return functools.partial(self.compute, **{name: options[name] for name in options if name in self.signature})
 
     def place(self, call: Call, results: Sequence[str]) -> Place:
         if self.kind == "arithmetic":
@@ -118,15 +121,28 @@ def operator(
             choices,
             _ANY_NUMBER if inspect.Parameter.VAR_POSITIONAL in kinds else inputs,
             _ANY_NUMBER if "outputs" in parameters and outputs == 1 else outputs,
-            frozenset(parameters).union(inspect.signature(passes).parameters if passes else ()),
             tuple(map(list(parameters).index, static.split())),
             gives,
             declines,
+            {**parameters, **(_keywords(passes) if passes else {})},
         )
         _OPERATORS[name].append(made)
         return compute
 
     return add
+
+
+def _keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function).parameters
+    return {name: each for name, each in parameters.items() if each.kind == each.KEYWORD_ONLY}
+
+
+@functools.lru_cache(maxsize=256)
+def extension_schema(name: str) -> Schema | None:
+    """For an operator of ONNX Runtime's, which the standard does not define. Its translation's signature does."""
+    if not (name in _OPERATORS and (name.startswith(MICROSOFT) or name in _UNPREFIXED_EXTENSIONS)):
+        return None
+    return schema_of_signature(_OPERATORS[name][0].signature)
 
 
 def find_operator(name: str, schema: Schema, call: Call | None) -> tuple[Operator | None, str]:

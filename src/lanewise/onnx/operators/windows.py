@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 import lanewise as lw
 from lanewise.onnx import types
-from lanewise.onnx.operators.table import Ints, Value, operator
+from lanewise.onnx.operators.table import Call, Ints, Value, operator
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
 
@@ -99,7 +101,21 @@ def conv_transpose(
     return lw.conv_transpose(x, weight, bias, groups=group, **options)
 
 
-def _pool_options(
+@operator("CausalConvWithState", outputs=2, activation=("none", "silu", "swish"))
+def causal_conv(
+    x: Value, weight: Value, bias: Value = None, past: Value = None, *, dilation: int = 1, activation: str = "none"
+) -> Value:
+    batch, channels, length = x.shape
+    kept = batch, channels, (weight.shape[-1] - 1) * dilation
+    if past is not None and past.shape != kept:
+        raise ValueError(f"the state must have the shape {list(kept)}")
+    whole = np.concatenate([np.broadcast_to(np.zeros((), x.dtype), kept) if past is None else past, x], 2)
+    post = None if activation == "none" else lw.silu
+    y = lw.conv(whole, weight, bias, dilation=dilation, groups=channels, post=post) if length else x
+    return y, whole[..., length:]
+
+
+def pool_options(
     x: Value,
     *,
     kernel_shape: Ints,
@@ -113,19 +129,28 @@ def _pool_options(
     return {**options, "kernel_size": kernel_shape, "ceil_mode": bool(ceil_mode)}
 
 
-@operator("MaxPool", of=types.FLOATS | types.BYTES, passes=_pool_options, auto_pad=AUTO_PADS)
+@operator("MaxPool", of=types.FLOATS | types.BYTES, passes=pool_options, auto_pad=AUTO_PADS)
 def max_pool(x: Value, *, storage_order: int = 0, **attributes: Any) -> Value:
-    return lw.max_pool(x, **_pool_options(x, **attributes))
+    return lw.max_pool(x, **pool_options(x, **attributes))
 
 
-@operator("AveragePool", passes=_pool_options, auto_pad=AUTO_PADS)
+def _disputed_average(call: Call) -> str:
+    """ONNX Runtime and PyTorch leave out the taps beyond the padding, but the standard's dilated example does not."""
+    options = call.options
+    is_disputed = (
+        options.get("ceil_mode") and options.get("count_include_pad") and max(options.get("dilations") or [1]) > 1
+    )
+    return "with dilations, ceil_mode and count_include_pad together" if is_disputed else ""
+
+
+@operator("AveragePool", passes=pool_options, declines=_disputed_average, auto_pad=AUTO_PADS)
 def average_pool(x: Value, *, count_include_pad: int = 0, **attributes: Any) -> Value:
-    return lw.avg_pool(x, count_include_pad=bool(count_include_pad), **_pool_options(x, **attributes))
+    return lw.avg_pool(x, count_include_pad=bool(count_include_pad), **pool_options(x, **attributes))
 
 
-@operator("LpPool", passes=_pool_options, auto_pad=AUTO_PADS, ceil_mode=(0,))
+@operator("LpPool", passes=pool_options, auto_pad=AUTO_PADS, ceil_mode=(0,))
 def lp_pool(x: Value, *, p: int = 2, **attributes: Any) -> Value:
-    options, taps = _pool_options(x, **attributes), math.prod(attributes["kernel_shape"])
+    options, taps = pool_options(x, **attributes), math.prod(attributes["kernel_shape"])
     return lw.avg_pool(lw.pow(lw.abs(x), p), post=lambda mean: lw.pow(mean * taps, 1 / p), **options)
 
 

@@ -1,0 +1,173 @@
+"""The operators that ONNX Runtime's quantisers write beside the standard's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import lanewise as lw
+from lanewise.onnx import types
+from lanewise.onnx.operators import norms, windows
+from lanewise.onnx.operators.fused import plus
+from lanewise.onnx.operators.quantized import dequantize, dynamic_quantize, factor, requantized
+from lanewise.onnx.operators.table import MICROSOFT, Call, Value, operator
+
+
+def _like(values: Value, y: Value, scale: Value, zero_point: Value) -> Value:
+    return requantized(y, scale, np.zeros((), values.dtype) if zero_point is None else zero_point, 1)
+
+
+def _unary(
+    function: Callable[..., Value],
+    x: Value,
+    scale: Value,
+    zero: Value | None,
+    y_scale: Value,
+    y_zero: Value = None,
+    **attributes: Any,
+) -> Value:
+    return _like(x, function(dequantize(x, scale, zero), **attributes), y_scale, y_zero)
+
+
+def _binary(
+    function: Callable[..., Value],
+    a: Value,
+    a_scale: Value,
+    a_zero: Value | None,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value = None,
+) -> Value:
+    return _like(a, function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), y_scale, y_zero)
+
+
+def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return lw.leaky_relu(x, alpha)
+
+
+def _softmax(x: Value, *, opset: int, axis: int = -1) -> Value:
+    return lw.softmax(x, axis) if opset >= 13 else norms.from_axis_on(lw.softmax, x, axis=axis)
+
+
+def _add_tables() -> None:
+    def add(name: str, compute: Callable[..., Value], function: Callable[..., Value], **details: Any) -> None:
+        operator(f"{MICROSOFT}QLinear{name}", of=types.BYTES, **details)(functools.partial(compute, function))
+
+    add("Add", _binary, np.add)
+    add("Mul", _binary, np.multiply)
+    add("Sigmoid", _unary, lw.sigmoid)
+    add("LeakyRelu", _unary, _leaky_relu, passes=_leaky_relu)
+    add("Softmax", _unary, _softmax, passes=_softmax)
+    add("GlobalAveragePool", _unary, windows.global_average_pool, channels_last=(0,))
+
+
+_add_tables()
+
+
+@operator(
+    MICROSOFT + "QLinearAveragePool",
+    of=types.BYTES,
+    passes=windows.pool_options,
+    channels_last=(0,),
+    auto_pad=windows.AUTO_PADS,
+)
+def average_pool(
+    x: Value,
+    scale: Value,
+    zero: Value | None,
+    y_scale: Value,
+    y_zero: Value = None,
+    *,
+    count_include_pad: int = 0,
+    **attributes: Any,
+) -> Value:
+    return _unary(
+        windows.average_pool, x, scale, zero, y_scale, y_zero, count_include_pad=count_include_pad, **attributes
+    )
+
+
+@operator(MICROSOFT + "QLinearConcat", gives=lambda call: call.types[1:2])
+def concat(y_scale: Value, y_zero: Value, *triples: Value, axis: int) -> Value:
+    grouped = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
+    return np.concatenate([requantized(dequantize(*each), y_scale, y_zero, 1) for each in grouped], axis)
+
+
+def _gemm_type(call: Call) -> list[str]:
+    return ["".join(call.types[8:9]) or types.FLOAT]
+
+
+@operator(MICROSOFT + "QGemm", of=types.BYTES, gives=_gemm_type)
+def gemm(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    bias: Value = None,
+    y_scale: Value = None,
+    y_zero: Value = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    y = lw.linear(factor(a.T if transA else a, a_scale, a_zero, 0), factor(b if transB else b.T, b_scale, b_zero, 0))
+    y = y if bias is None else y + bias.astype(np.float32) * (a_scale.reshape(()) * b_scale.reshape(-1))
+    y = y if alpha == 1 else y * alpha
+    return y if y_zero is None or y_scale is None else requantized(y, y_scale, y_zero, 1)
+
+
+@operator(MICROSOFT + "MatMulIntegerToFloat", of=types.BYTES, gives=lambda call: call.types[2:3])
+def matmul_to_float(
+    a: Value, b: Value, a_scale: Value, b_scale: Value, a_zero: Value = None, b_zero: Value = None, bias: Value = None
+) -> Value:
+    return plus(lw.matmul(factor(a, a_scale, a_zero, -2), factor(b, b_scale, b_zero, -1), dtype=a_scale.dtype), bias)
+
+
+@operator(MICROSOFT + "DynamicQuantizeMatMul")
+def dynamic_matmul(x: Value, b: Value, b_scale: Value, b_zero: Value = None, bias: Value = None) -> Value:
+    a, a_scale, a_zero = dynamic_quantize(x)
+    return matmul_to_float(a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+def _unpacked(packed: Value, bits: int, count: int) -> Value:
+    """The first codes of each row. The low half of a byte comes first."""
+    if bits == 8:
+        return packed[:, :count]
+    high = lw.reorder(packed, ml_dtypes.uint4, post=lambda byte: lw.floor(byte / 16))
+    low = lw.reorder(packed, ml_dtypes.uint4, post=lambda byte: byte - 16 * lw.floor(byte / 16))
+    return np.stack([low, high], -1).reshape(len(packed), -1)[:, :count]
+
+
+def _blocks_objection(call: Call) -> str:
+    if "".join(call.types[4:5]):
+        return "with reordered groups"
+    return "" if "".join(call.types[3:4]) in ("", "tensor(uint8)") else "with zero points that are not packed"
+
+
+@operator(MICROSOFT + "MatMulNBits", declines=_blocks_objection, bits=(4, 8))
+def matmul_in_blocks(
+    x: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value = None,
+    groups: Value = None,
+    bias: Value = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    blocks = -(-K // block_size)
+    zeros = 1 << (bits - 1) if zeros is None else _unpacked(zeros.reshape(N, -1), bits, blocks)
+    codes = _unpacked(packed.reshape(N, -1), bits, K)
+    return lw.linear(x, lw.Quantized(codes, scales.reshape(N, blocks), zeros, 1, block_size), bias, dtype=x.dtype)
