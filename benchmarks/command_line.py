@@ -16,6 +16,7 @@ from benchmarks import (
     conversions,
     convolutions,
     format_tags,
+    gradients,
     layer_lists,
     models,
     overheads,
@@ -32,7 +33,7 @@ from lanewise.cli.problem_strings import Options
 
 _Case = TypeVar("_Case", side_by_side.Case, conversions.Case, models.Case, survey.Case)
 _PROBLEM_OPTIONS = ("mb", "alg", "stag", "dtag")
-_SUITES = suites.SUITES | convolutions.SUITES
+_SUITES = suites.SUITES | convolutions.SUITES | gradients.SUITES
 _SUMMARIES = {
     **{name: suite.summary for name, suite in _SUITES.items()},
     "convolution": "each conv- suite but the sweep, in one run, which --chart draws",

@@ -22,6 +22,12 @@ CONV = "mb1ic3oc5ih6kh3ph1"
 FURTHER_DRIVERS = [
     "deconv g2mb1ic4oc6ih3oh6kh3sh2ph1 --layout nhwc",
     "resampling mb1ic3iw10ow11 --alg linear --scale-factor 1.15 --layout nchw",
+    "conv_input g2mb2ic4oc6ih6kh3sh2ph1 --layout nhwc",
+    "conv_weight g2mb2ic4oc6ih6kh3sh2ph1 --layout nchw",
+    "ip_input mb3ic4oc5",
+    "ip_weight mb3ic4oc5",
+    "pool_input mb1ic3ih7kh3sh2ph1 --alg max --layout nhwc",
+    "resampling_input mb1ic3iw10ow11 --alg linear --scale-factor 1.15 --layout nchw",
     "concat 2x3x4:2x3x5 --axis 2 --layout nchw",
     "shuffle 2x6x3 --groups 3 --layout nhwc",
     "eltwise 3x20 --alg gelu_tanh --dtype bf16",

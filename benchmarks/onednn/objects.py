@@ -155,13 +155,15 @@ def contestant(
     return contestant_over(descriptor, memories, y)
 
 
-def contestant_over(descriptor: Handle, memories: dict[int, Memory], y: np.ndarray) -> Contestant:
-    """Its result is the destination, copied into `y`."""
+def contestant_over(
+    descriptor: Handle, memories: dict[int, Memory], y: np.ndarray, role: int = DESTINATION
+) -> Contestant:
+    """Its result is the argument with that role, copied into `y`."""
     primitive = Primitive(descriptor, memories)
 
     def result() -> np.ndarray:
         primitive.run()
-        memories[DESTINATION].copy_to(Memory.over(y))
+        memories[role].copy_to(Memory.over(y))
         return y
 
     return Contestant(primitive.implementation, primitive.run, result)

@@ -6,6 +6,15 @@ import numpy as np
 
 from benchmarks.contest import Contestant, Peer, UnsupportedError
 from benchmarks.onednn import library
+from benchmarks.onednn.backward import (
+    RESULT_GRADIENT,
+    SOURCE_GRADIENT,
+    WEIGHTS_GRADIENT,
+    backward,
+    gradient,
+    saved_by,
+    training,
+)
 from benchmarks.onednn.moving import Moving
 from benchmarks.onednn.normalization import Normalizing
 from benchmarks.onednn.objects import (
@@ -29,6 +38,7 @@ from benchmarks.onednn.recurrent import recurrent_contestant
 from lanewise.api.arrays import dtype_of
 from lanewise.cli.drivers.recurrent import Arguments
 from lanewise.cli.workloads import Workload
+from lanewise.core.resampling_problems import ResamplingProblem
 from lanewise.core.window import Axis
 
 _CONVOLUTION_AUTO = 0x3
@@ -86,12 +96,58 @@ class OneDNN(Peer, Moving, Normalizing):
         return [contestant(inference("pooling", *arguments, attributes()), y, x)]
 
     def resampling(self, workload: Workload) -> list[Contestant]:
-        (x,), y, problem = workload.arrays, workload.new_output(), workload.problem
-        is_whole = all(out % size == 0 for size, out in zip(problem.sizes, problem.outs, strict=True))
-        if problem.align_corners or problem.scale_factors or (problem.sampling == "nearest" and not is_whole):
-            raise UnsupportedError("oneDNN samples only at the centres of its outputs")
-        algorithm = _LINEAR if problem.sampling == "linear" else _NEAREST
-        return [contestant(inference("resampling", algorithm, None, layout_of(x), layout_of(y), attributes()), y, x)]
+        (x,), y = workload.arrays, workload.new_output()
+        arguments = _sampling(workload.problem), None, layout_of(x), layout_of(y), attributes()
+        return [contestant(inference("resampling", *arguments), y, x)]
+
+    def conv_input(self, workload: Workload) -> list[Contestant]:
+        (dy, weight), dx = workload.arrays, workload.new_output()
+        return [self._conv_gradient(workload, dx, weight, dy)]
+
+    def conv_weight(self, workload: Workload) -> list[Contestant]:
+        (x, dy), dw = workload.arrays, workload.new_output()
+        theirs = self._conv_gradient(workload, x, dw, dy)
+        return [theirs._replace(result=lambda: theirs.result().reshape(dw.shape))]
+
+    def _conv_gradient(self, workload: Workload, x: np.ndarray, weight: np.ndarray, dy: np.ndarray) -> Contestant:
+        groups, (strides, _, *window) = workload.problem.groups, _window(workload.problem.axes)
+        weight = weight.reshape(groups, -1, *weight.shape[1:]) if groups > 1 else weight
+        activations = _any_layout if self.free_layouts and workload.layout == "nhwc" else layout_of
+        layouts = activations(x), _any_layout(weight), activations(dy)
+        return _product_gradient(
+            "convolution", workload, (x, weight, dy), [_CONVOLUTION_AUTO], layouts, [strides, *window]
+        )
+
+    def ip_input(self, workload: Workload) -> list[Contestant]:
+        (dy, weight), dx = workload.arrays, workload.new_output()
+        return self._ip_gradient(workload, (dx, weight, dy), dy, weight)
+
+    def ip_weight(self, workload: Workload) -> list[Contestant]:
+        dy, x = workload.arrays
+        return self._ip_gradient(workload, (x, workload.new_output(), dy), dy.T, x)
+
+    def _ip_gradient(
+        self, workload: Workload, arrays: Sequence[np.ndarray], a: np.ndarray, b: np.ndarray
+    ) -> list[Contestant]:
+        """As the backward primitive, and as a product of plain arrays."""
+        (x, weight, dy), y = arrays, workload.new_output()
+        layouts = layout_of(x), _any_layout(weight), layout_of(dy)
+        plain = layout_of(a), layout_of(b), None, layout_of(y), attributes()
+        matmul = library.create("matmul_primitive_desc_create", engine(), *plain)
+        return [_product_gradient("inner_product", workload, arrays, [], layouts, []), contestant(matmul, y, a, b)]
+
+    def pool_input(self, workload: Workload) -> list[Contestant]:
+        (*x, dy), dx, problem = workload.arrays, workload.new_output(), workload.problem
+        arguments = _POOL_ALGORITHMS[problem.kind], layout_of(dx), layout_of(dy), *_window(problem.axes)
+        forward = training("pooling", *arguments)
+        descriptor, kept = backward("pooling_backward", forward, *arguments), saved_by(forward, *x) if x else None
+        return [gradient(descriptor, {RESULT_GRADIENT: dy}, SOURCE_GRADIENT, dx, kept)]
+
+    def resampling_input(self, workload: Workload) -> list[Contestant]:
+        (dy,), dx = workload.arrays, workload.new_output()
+        arguments = _sampling(workload.problem), None, layout_of(dx), layout_of(dy)
+        descriptor = backward("resampling_backward", training("resampling", *arguments), *arguments)
+        return [gradient(descriptor, {RESULT_GRADIENT: dy}, SOURCE_GRADIENT, dx)]
 
     def rnn(self, workload: Workload) -> list[Contestant]:
         problem = workload.problem
@@ -103,6 +159,26 @@ class OneDNN(Peer, Moving, Normalizing):
         memories = {SOURCE: Memory.over(x), DESTINATION: Memory.over(y)}
         primitive = Primitive(reorder_descriptor(layout_of(x), layout_of(y)), memories)
         return Contestant.filling(f"oneDNN {primitive.implementation}", primitive.run, y)
+
+
+def _product_gradient(
+    kind: str, workload: Workload, arrays: Sequence[np.ndarray], before: list, layouts: Sequence[Handle], after: list
+) -> Contestant:
+    """Arrays and layouts are those of the input, the weights and the result, and other arguments surround them."""
+    (x, weight, dy), with_bias = arrays, (*before, *layouts[:2], None, layouts[2], *after)
+    forward = training(kind, *with_bias)
+    if workload.problem.driver.endswith("weight"):
+        descriptor = backward(f"{kind}_backward_weights", forward, *with_bias)
+        return gradient(descriptor, {SOURCE: x, RESULT_GRADIENT: dy}, WEIGHTS_GRADIENT, weight)
+    descriptor = backward(f"{kind}_backward_data", forward, *before, *layouts, *after)
+    return gradient(descriptor, {WEIGHTS: weight, RESULT_GRADIENT: dy}, SOURCE_GRADIENT, x)
+
+
+def _sampling(problem: ResamplingProblem) -> int:
+    is_whole = all(out % size == 0 for size, out in zip(problem.sizes, problem.outs, strict=True))
+    if problem.align_corners or problem.scale_factors or (problem.sampling == "nearest" and not is_whole):
+        raise UnsupportedError("oneDNN samples only at the centres of its outputs")
+    return _LINEAR if problem.sampling == "linear" else _NEAREST
 
 
 def _any_layout(array: np.ndarray) -> Handle:

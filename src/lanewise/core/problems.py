@@ -173,4 +173,5 @@ def flags_of(problem: Problem, types: Types = ALL_FLOAT32) -> dict[str, str]:
 
 def has_layout(problem: Problem) -> bool:
     """Its arrays are images, whose channels come first or last."""
-    return problem.driver in ("conv", "deconv", "pool", "resampling", "concat", "shuffle", "gnorm", "bnorm", "lrn")
+    forward = problem.driver.partition("_")[0]
+    return forward in ("conv", "deconv", "pool", "resampling", "concat", "shuffle", "gnorm", "bnorm", "lrn")

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from lanewise.core.dtypes import ARITHMETIC, promote, require
-from lanewise.core.problems import ConvProblem
+from lanewise.core.gradient_problems import ConvWeightProblem
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
 from lanewise.primitives.conv import Convolution
 from lanewise.primitives.correlation import Factors, plan_correlation
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.staging import usable
-
-
-@dataclasses.dataclass(frozen=True)
-class ConvWeightProblem(ConvProblem):
-    driver: ClassVar[str] = "conv_weight"
 
 
 def check_gradient(dy: Tensor, shape: tuple[int, ...]) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise.codegen.kernel import Runtime
 from lanewise.core.dtypes import ARITHMETIC, require
+from lanewise.core.gradient_problems import PoolInputProblem, ResamplingInputProblem
 from lanewise.core.layout import channel_order, is_channels_last
 from lanewise.core.problems import PoolProblem
 from lanewise.core.resampling_problems import ResamplingProblem
@@ -27,16 +27,6 @@ _BOX_ELEMENTS = 2**15
 _HALOS = 6  # in a box along each axis, since outputs at its edges are visited twice
 
 
-@dataclasses.dataclass(frozen=True)
-class PoolGradientProblem(PoolProblem):
-    driver: ClassVar[str] = "pool_input"
-
-
-@dataclasses.dataclass(frozen=True)
-class ResamplingGradientProblem(ResamplingProblem):
-    driver: ClassVar[str] = "resampling_input"
-
-
 def _outcome(problem: Any, shape: tuple[int, ...], like: Tensor, dy: Tensor) -> Outcome:
     return Outcome(problem, shape, channel_order(len(shape), is_channels_last(like.shape, like.strides)), dy.dtype)
 
@@ -53,7 +43,7 @@ class PoolingGradient(NamedTuple):
         require(self.names[0], tensors[0].dtype, ARITHMETIC)
         outcome = self.forward.check(stand_in(self.input_shape))
         check_gradient(tensors[-1], outcome.shape)
-        return _outcome(PoolGradientProblem(**vars(outcome.problem)), self.input_shape, tensors[0], tensors[-1])
+        return _outcome(PoolInputProblem(**vars(outcome.problem)), self.input_shape, tensors[0], tensors[-1])
 
     def plan(self, planner: Planner, problem: PoolProblem, destination: Destination, *tensors: Tensor) -> None:
         *sources, dy = tensors
@@ -89,7 +79,7 @@ class InterpolationGradient(NamedTuple):
     def check(self, *tensors: Tensor) -> Outcome:
         (dy,), outcome = tensors, self.forward.check(stand_in(self.input_shape))
         check_gradient(dy, outcome.shape)
-        return _outcome(ResamplingGradientProblem(**vars(outcome.problem)), self.input_shape, dy, dy)
+        return _outcome(ResamplingInputProblem(**vars(outcome.problem)), self.input_shape, dy, dy)
 
     def plan(self, planner: Planner, problem: ResamplingProblem, destination: Destination, *tensors: Tensor) -> None:
         scales = [scale_of(problem, axis) for axis in range(len(problem.sizes))]

@@ -42,7 +42,7 @@ def avg_pool(
     y = _pool(x, axes, np.add, 0.0)
     counts = np.ones(())
     for axis in axes:
-        counts = np.multiply.outer(counts, _tap_counts(axis, count_include_pad))
+        counts = np.multiply.outer(counts, tap_counts(axis, count_include_pad))
     y /= np.maximum(counts, 1)  # the sum of no taps is 0 already
     return y
 
@@ -84,7 +84,7 @@ def _pool(x: NDArray[Any], axes: tuple[Axis, ...], combine: np.ufunc, empty: flo
     return x
 
 
-def _tap_counts(axis: Axis, count_padding: bool) -> NDArray[np.float64]:
+def tap_counts(axis: Axis, count_padding: bool) -> NDArray[np.float64]:
     if count_padding:
         axis = axis._replace(size=axis.before + axis.size + axis.after, before=0, after=0)
     counts = np.zeros(axis.out)

@@ -55,7 +55,9 @@ _LARGEST_BUFFER = 10**6
 
 def _problem(dice):
     driver = dice.choice(list(DRIVERS))
-    return driver, dice.choice(PROBLEMS.get(driver) or [text for text in OTHER_PROBLEMS if _parses(driver, text)])
+    return driver, dice.choice(
+        PROBLEMS.get(driver.partition("_")[0]) or [text for text in OTHER_PROBLEMS if _parses(driver, text)]
+    )
 
 
 def _parses(driver, text):

@@ -1,6 +1,6 @@
 """The drivers of `check` and `bench`, under benchdnn's names. Each is a reader of strings, and a recipe."""
 
-from lanewise.cli.drivers import attention, elementwise, moving, normalization, products, recurrent, resizing
+from lanewise.cli.drivers import attention, elementwise, gradients, moving, normalization, products, recurrent, resizing
 
 DRIVERS = {
     **products.DRIVERS,
@@ -10,4 +10,5 @@ DRIVERS = {
     **normalization.DRIVERS,
     **attention.DRIVERS,
     **recurrent.DRIVERS,
+    **gradients.DRIVERS,
 }
