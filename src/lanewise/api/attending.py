@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from lanewise.api.arrays import Array
 from lanewise.api.dispatch import Post, call_function
 from lanewise.api.operators import flag
+from lanewise.api.shortcuts import with_shortcut
 from lanewise.primitives.attention import ScaledDotProduct
 
 __all__ = ["attention"]
 
 
+@with_shortcut
 def attention(
     q: ArrayLike,
     k: ArrayLike,

@@ -20,6 +20,7 @@ from lanewise.api.explanation import verbose_line
 from lanewise.api.preparation import Prepared, Recipe, ScalePlaces, make_callable, prepare
 from lanewise.api.quantized import Quantized, Quantizing, ResultQuantization, Scales
 from lanewise.api.settings import Settings, current_scope
+from lanewise.api.shortcuts import Witnessed, witnesses
 from lanewise.core.dtypes import FLOAT32, DType
 from lanewise.core.expression import Trace, trace
 from lanewise.primitives.planner import Operator
@@ -101,16 +102,19 @@ def call_program(
     """`scales` are those of each array, and then the result's."""
     program, captured, numbers = traced
     inputs = arrays if bias is None else (*arrays, bias)
-    if captured or numbers:
-        inputs = (*inputs, *captured, *as_numbers(numbers))
+    packed_numbers = as_numbers(numbers) if numbers else ()
+    inputs += captured + packed_numbers
     first_scale, places = len(inputs), scale_places(scales, len(inputs)) if scales else ()
     for each in scales:
         inputs += each.arrays if each else ()
     shapes = getattr(arrays[0], "shape", None), getattr(arrays[-1], "shape", None)
     # The bias is part of the hint, since only the count of the inputs would tell it from an operand.
     hint = (type(operator), operator, program, bias is None, dtype, places, shapes)
-    result: Array | None = _recent.get(hint, decline)(current_scope().settings, out, *inputs)
+    call = _recent.get(hint, decline)
+    result: Array | None = call(current_scope().settings, out, *inputs)
     if result is not None:
+        if (seen := witnesses.get()) is not None:
+            seen.append(Witnessed(call, result, (out, *inputs), packed_numbers))
         return result
     if Quantized in map(type, arrays):
         return _call_quantized(operator, arrays, bias, traced, dtype, out, None)

@@ -16,6 +16,7 @@ import numpy as np
 
 from lanewise.api.arrays import ARRAYS, Array, as_array, as_operand, asked_dtype, dtype_of, numpy_dtype
 from lanewise.api.dispatch import Post, call_function, call_program, checked_post, trace_post
+from lanewise.api.shortcuts import with_shortcut
 from lanewise.core.dtypes import ARITHMETIC, CONVERTIBLE, FLOAT32, FLOAT64, INT32, UINT8, DType, promote, require
 from lanewise.core.expression import Expression, Trace, trace
 from lanewise.primitives.reorder import Reorder
@@ -205,4 +206,4 @@ def elementwise(compute: Function, gives: Gives = "float") -> Function:
         return _run(shaped, values, asked or shaped.dtype, out)
 
     function.__signature__ = formula.signature.replace(parameters=[*formula.parameters, *_COMMON])  # type: ignore[attr-defined]
-    return function
+    return with_shortcut(function)

@@ -16,6 +16,7 @@ from lanewise.api import operators
 from lanewise.api.arrays import Array
 from lanewise.api.blocked import Blocked, check_tag, reorder_blocked
 from lanewise.api.dispatch import Post, call_function
+from lanewise.api.shortcuts import with_shortcut
 from lanewise.core.window import Ints, Padding, frozen_option
 from lanewise.primitives.matmul import InnerProduct, MatrixProduct
 from lanewise.primitives.pool import Pooling
@@ -24,6 +25,7 @@ from lanewise.primitives.reorder import Reorder
 _INNER_PRODUCT, _MATRIX_PRODUCT = InnerProduct(), MatrixProduct()
 
 
+@with_shortcut
 def conv(
     x: ArrayLike,
     weight: ArrayLike,
@@ -45,6 +47,7 @@ def conv(
     return call_function(operator, (x, weight), bias, post, dtype, out)
 
 
+@with_shortcut
 def linear(
     x: ArrayLike,
     weight: ArrayLike,
@@ -58,6 +61,7 @@ def linear(
     return call_function(_INNER_PRODUCT, (x, weight), bias, post, dtype, out)
 
 
+@with_shortcut
 def matmul(
     a: ArrayLike,
     b: ArrayLike,
@@ -70,6 +74,7 @@ def matmul(
     return call_function(_MATRIX_PRODUCT, (a, b), None, post, dtype, out)
 
 
+@with_shortcut
 def max_pool(
     x: ArrayLike,
     kernel_size: Ints,
@@ -87,6 +92,7 @@ def max_pool(
     return call_function(operator, (x,), None, post, dtype, out)
 
 
+@with_shortcut
 def avg_pool(
     x: ArrayLike,
     kernel_size: Ints,
@@ -106,6 +112,7 @@ def avg_pool(
     return call_function(operator, (x,), None, post, dtype, out)
 
 
+@with_shortcut
 def adaptive_avg_pool(
     x: ArrayLike,
     output_size: int | Sequence[int | None],
@@ -119,6 +126,7 @@ def adaptive_avg_pool(
     return call_function(operator, (x,), None, post, dtype, out)
 
 
+@with_shortcut
 def reorder(
     x: ArrayLike,
     dtype: DTypeLike | None = None,

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from lanewise.api.arrays import Array
 from lanewise.api.dispatch import Post, call_function
 from lanewise.api.operators import flag
+from lanewise.api.shortcuts import with_shortcut
 from lanewise.core.reductions import REDUCTIONS
 from lanewise.core.window import MAX_WINDOW_VALUE, integer, is_sequence
 from lanewise.primitives.norms import BatchNorm, GroupNorm, LayerNorm, LocalResponseNorm
@@ -106,6 +107,7 @@ def _local_response_norm(size: Any, alpha: Any, beta: Any, k: Any) -> LocalRespo
     return LocalResponseNorm(integer("size", size), _number("alpha", alpha), _number("beta", beta), _number("k", k))
 
 
+@with_shortcut
 def reduce(
     x: ArrayLike,
     operation: str,
@@ -121,6 +123,7 @@ def reduce(
     return call_function(_reduction(operation, axis, keepdims, p), (x,), None, post, dtype, out)
 
 
+@with_shortcut
 def softmax(
     x: ArrayLike, axis: int = -1, *, post: Post | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Any:
@@ -128,6 +131,7 @@ def softmax(
     return call_function(_softmax(axis, False), (x,), None, post, dtype, out)
 
 
+@with_shortcut
 def log_softmax(
     x: ArrayLike, axis: int = -1, *, post: Post | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Any:
@@ -135,6 +139,7 @@ def log_softmax(
     return call_function(_softmax(axis, True), (x,), None, post, dtype, out)
 
 
+@with_shortcut
 def layer_norm(
     x: ArrayLike,
     weight: ArrayLike | None = None,
@@ -151,6 +156,7 @@ def layer_norm(
     return call_function(operator, _given(x, weight, bias), None, post, dtype, out)
 
 
+@with_shortcut
 def rms_norm(
     x: ArrayLike,
     weight: ArrayLike | None = None,
@@ -167,6 +173,7 @@ def rms_norm(
     return call_function(operator, _given(x, weight, bias), None, post, dtype, out)
 
 
+@with_shortcut
 def group_norm(
     x: ArrayLike,
     num_groups: int,
@@ -183,6 +190,7 @@ def group_norm(
     return call_function(operator, _given(x, weight, bias), None, post, dtype, out)
 
 
+@with_shortcut
 def batch_norm(
     x: ArrayLike,
     running_mean: ArrayLike | None,
@@ -214,6 +222,7 @@ def batch_norm(
     return call_function(operator, arrays, None, post, dtype, out)
 
 
+@with_shortcut
 def local_response_norm(
     x: ArrayLike,
     size: int,

@@ -13,6 +13,7 @@ from lanewise.api.dispatch import Post, call_function
 from lanewise.api.layers import Layer
 from lanewise.api.operators import flag
 from lanewise.api.preparation import check_bias, tensor_of
+from lanewise.api.shortcuts import with_shortcut
 from lanewise.core.window import MAX_WINDOW_VALUE, Ints, Padding, frozen_option, integer, is_sequence
 from lanewise.primitives.conv_transpose import TransposedConvolution
 from lanewise.primitives.interpolate import MODES, Interpolation
@@ -29,6 +30,7 @@ def transposed_convolution(*options: Any) -> TransposedConvolution:
     return TransposedConvolution(*map(frozen_option, TransposedConvolution._fields, options))
 
 
+@with_shortcut
 def conv_transpose(
     x: ArrayLike,
     weight: ArrayLike,
@@ -102,6 +104,7 @@ def interpolation(
     return operator
 
 
+@with_shortcut
 def interpolate(
     x: ArrayLike,
     size: Ints | None = None,
@@ -135,10 +138,15 @@ def concat(
         raise TypeError(f"arrays must be a list or tuple of arrays, not {type(arrays).__name__}")
     if not arrays:
         raise ValueError("arrays is empty; give at least one array")
-    axis = integer("axis", axis, least=-MAX_WINDOW_VALUE)
+    return _joined(axis, post, dtype, out, *arrays)
+
+
+@with_shortcut
+def _joined(axis: int, post: Post | None, dtype: DTypeLike | None, out: Array | None, *parts: ArrayLike) -> Any:
+    axis, arrays = integer("axis", axis, least=-MAX_WINDOW_VALUE), list(parts)
     if len(arrays) > _JOINED_AT_ONCE:
         whole = Concatenation(axis, len(arrays))
-        checked = list(map(as_array, whole.names, arrays))
+        checked: list[Any] = list(map(as_array, whole.names, arrays))
         whole.check(*(tensor_of(0, ArrayForm.of(array)) for array in checked))  # so that an error names the right one
         arrays = checked
     while len(arrays) > _JOINED_AT_ONCE:
@@ -146,6 +154,7 @@ def concat(
     return call_function(Concatenation(axis, len(arrays)), tuple(arrays), None, post, dtype, out)
 
 
+@with_shortcut
 def channel_shuffle(
     x: ArrayLike,
     groups: int,
