@@ -1,5 +1,6 @@
 """Keeps the run apart from the user's settings and cache, and offers the fixtures that test files share."""
 
+import ctypes
 import os
 import tempfile
 
@@ -24,6 +25,8 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=300)
 settings.load_profile("seeded")
+
+_M_PERTURB = -6
 
 
 def pytest_configure(config):
@@ -73,6 +76,15 @@ def set_threads():
     before = lw.get_num_threads()
     yield lw.set_num_threads
     lw.set_num_threads(before)
+
+
+@pytest.fixture
+def nan_in_new_memory():
+    """glibc then fills what it hands out with ones, so that a use of unwritten workspace shows."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+    mallopt(_M_PERTURB, 0x100)
+    yield
+    mallopt(_M_PERTURB, 0)
 
 
 @pytest.fixture

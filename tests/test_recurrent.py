@@ -1,6 +1,5 @@
 """Recurrent networks against the float64 reference."""
 
-import ctypes
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -42,16 +41,7 @@ CASES = {
 OTHER_TARGETS = [name for name in FAMILY_TARGETS if name not in ("avx512", "rvv128")]
 
 
-_M_PERTURB = -6
-
-
-@pytest.fixture(autouse=True)
-def _nan_in_new_memory():
-    """glibc then fills what it hands out with ones, so that a use of unwritten workspace shows."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
-    mallopt(_M_PERTURB, 0x100)
-    yield
-    mallopt(_M_PERTURB, 0)
+pytestmark = pytest.mark.usefixtures("nan_in_new_memory")
 
 
 def assert_same(first, second):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import lanewise as lw
+from lanewise.api.grad.recurrent import CELLS, recurrent_backward, recurrent_forward
 from lanewise.core.recurrence import MATRICES, Network
 from lanewise.reference.recurrent import recurrent
 from support.arrays import dense, guarded
@@ -74,6 +75,22 @@ class Case(NamedTuple):
     def function(self, weights, **inputs):
         name, own = self._options
         return getattr(lw, name)(weights=weights, **inputs, **own)
+
+    def cotangents(self):
+        """Of y, and of each part of the final state."""
+        states = self.network.state_shapes((self.batch,), is_initial=False).values()
+        rng, shapes = np.random.default_rng(2), [(self.steps, self.batch, self.network.y_size), *states]
+        return [guarded(dense(*shape, dtype=self.dtype), rng.uniform(-1, 1, shape)) for shape in shapes]
+
+    def gradients(self, weights=None, inputs=None, cotangents=None, **options):
+        (cell,) = [name for name, cell in CELLS.items() if cell == self.cell]
+        arguments, (dy, *dstate) = (
+            {"weights": weights or self.weights(), **(inputs or self.inputs())},
+            cotangents or self.cotangents(),
+        )
+        tape = recurrent_forward(cell, **arguments)[2]
+        tape = guarded(dense(*tape.shape, dtype=tape.dtype), tape)
+        return recurrent_backward(cell, dy, dstate if cell == "lstm" else dstate[0], tape, **arguments, **options)
 
     def assert_right(self, results, weights, inputs):
         state = inputs.get("state")

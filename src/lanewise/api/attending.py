@@ -37,10 +37,15 @@ def attention(
     A boolean mask is True where a query sees a key. With `is_causal`, query `i` sees keys 0 to `i`. `k` and `v` may
     have fewer heads than `q`, each of which then serves a group of neighbouring heads. `scale` defaults to `1 / √size`.
     """
+    return call_function(*read_attention(q, k, v, mask, is_causal, scale), None, post, dtype, out)
+
+
+def read_attention(
+    q: Any, k: Any, v: Any, mask: Any, is_causal: Any, scale: Any
+) -> tuple[ScaledDotProduct, tuple[Any, ...]]:
+    """The operator, and its arguments."""
     operator = ScaledDotProduct(mask is not None, flag("is_causal", is_causal), _checked_scale(scale))
-    return call_function(
-        operator, (q, k, v) if mask is None else (q, k, v, _keeping_truths(mask)), None, post, dtype, out
-    )
+    return operator, (q, k, v) if mask is None else (q, k, v, _keeping_truths(mask))
 
 
 def _checked_scale(scale: Any) -> float | None:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from lanewise.api.arrays import Array, as_array
+from lanewise.api.arrays import Array, Symbolic, as_array
+from lanewise.api.elementwise import where
 from lanewise.api.operators import flag
 from lanewise.api.quantized import Quantized
+from lanewise.api.taking import take
 from lanewise.core.recurrence import MATRICES, Cell, Shape, network_of
 from lanewise.core.window import integer
+from lanewise.primitives.flat_results import flat_size, flat_slices
 from lanewise.primitives.recurrent import Recurrent
 
 Weights = Mapping[str, Any]
@@ -50,14 +52,21 @@ def _operator(
     return Recurrent(network_of(cell, dict(shapes), state_size), is_quantized, batch_first)
 
 
+def read_state(operator: Recurrent, name: str, state: Any) -> dict[str, Any]:
+    """Its parts by name, if it is given."""
+    if state is None:
+        return {}
+    if operator.network.cell != "lstm":
+        return {"h": state}
+    if not isinstance(state, tuple | list) or len(state) != 2:
+        raise TypeError(f"{name} is {type(state).__name__}; for an LSTM it must be the pair (h, c)")
+    return {"h": state[0], "c": state[1]}
+
+
 def read_inputs(operator: Recurrent, x: Any, state: Any, lengths: Any, attention: Any) -> dict[str, Array]:
     inputs = {"x": as_array("x", x)}
-    if state is not None and operator.network.cell == "lstm":
-        if not isinstance(state, tuple | list) or len(state) != 2:
-            raise TypeError(f"state is {type(state).__name__}; for an LSTM it must be the pair (h, c)")
-        inputs["h"], inputs["c"] = as_array("state h", state[0]), as_array("state c", state[1])
-    elif state is not None:
-        inputs["h"] = as_array("state", state)
+    for name, part in read_state(operator, "state", state).items():
+        inputs[name] = as_array(f"state {name}" if operator.network.cell == "lstm" else "state", part)
     if lengths is not None:
         inputs["lengths"] = _read_lengths(lengths, operator.steps_and_batch(inputs["x"].shape)[0])
     if attention is not None:
@@ -67,6 +76,10 @@ def read_inputs(operator: Recurrent, x: Any, state: Any, lengths: Any, attention
 
 def _read_lengths(lengths: Any, steps: int) -> Array:
     array = as_array("lengths", lengths)
+    if isinstance(array, Symbolic):  # a lookup is checked when the call runs
+        real = array.astype(np.float64)
+        indices = where((real >= 0) & (real == real.round()), real, steps + 1).astype(np.int32)
+        return take(np.arange(steps + 1, dtype=np.int64), indices)  # type: ignore[no-any-return]
     is_valid = (array >= 0) & (array <= steps) & (array == np.rint(array))
     if not is_valid.all():
         raise ValueError(f"lengths holds {array[~is_valid].flat[0]:g}; each must be a whole number from 0 to {steps}")
@@ -75,10 +88,9 @@ def _read_lengths(lengths: Any, steps: int) -> Array:
 
 @functools.lru_cache(maxsize=1024)
 def result_parts(operator: Recurrent, x: Shape) -> Parts:
-    parts, start = [], 0
-    for shape in operator.result_shapes(x).values():
-        parts.append((slice(start, start := start + math.prod(shape)), shape))
-    return tuple(parts)
+    """Counted from the end, since a tape may come before them."""
+    shapes = operator.result_shapes(x)
+    return tuple(flat_slices(shapes, -flat_size(shapes)).values())
 
 
 def split(flat: Array, parts: Parts) -> tuple[Array, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lanewise.api import settings
-from lanewise.api.arrays import Array, private_copy
+from lanewise.api.arrays import Array, find_symbolic, private_copy
 from lanewise.api.dispatch import decline, run
 from lanewise.api.explanation import explanation
 from lanewise.api.packing import with_packings
@@ -55,8 +55,12 @@ class RecurrentLayer:
             if flat is not None:
                 return split(flat, parts)
         inputs = self.inputs(x, state, lengths, attention)
-        flat, call = run(functools.partial(self._find, tuple(inputs)), list(inputs.values()), None)
-        parts = result_parts(self._operator, inputs["x"].shape)
+        arrays, parts = list(inputs.values()), result_parts(self._operator, inputs["x"].shape)
+        if (symbolic := find_symbolic([*arrays, *self._constants])) is not None:
+            arguments = tuple(range(len(arrays) + len(self._constants)))
+            recipe = Recipe(self._operator.taking(inputs), IDENTITY, arguments, None, (), None)
+            return split(symbolic.record(recipe, arrays, self, self._constants), parts)
+        flat, call = run(functools.partial(self._find, tuple(inputs)), arrays, None)
         if lengths is None and attention is None:
             self._recent = call, parts
         return split(flat, parts)

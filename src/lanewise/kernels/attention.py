@@ -13,7 +13,7 @@ from typing import NamedTuple
 from lanewise.codegen.kernel import Kernel, View
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import BOOL, F64, I64, Type
-from lanewise.codegen.values import Index, Value, select
+from lanewise.codegen.values import Index, Value
 from lanewise.kernels.floats import bits_of, choose, format_of
 from lanewise.kernels.vector_math import exp_of_negative
 
@@ -112,10 +112,13 @@ def are_finite(k: Kernel, rows: Pointer, stride: Index, count: Index, size: int)
     return ~_any(found.value)
 
 
+def is_hidden(weight: Value) -> Value:
+    return bits_of(weight) == bits_of(weight.k.constant(-0.0, weight.type))
+
+
 def unless_hidden(weight: Value, value: Value) -> Value:
     """Zero in place of a hidden value, which may be one that a zero weight would not cancel."""
-    kept: Value = select(bits_of(weight) == bits_of(weight.k.constant(-0.0, weight.type)), 0, value)
-    return kept
+    return choose(is_hidden(weight), 0, value)
 
 
 def reciprocal(total: Value) -> Value:

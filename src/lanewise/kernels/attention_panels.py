@@ -10,29 +10,23 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from lanewise.codegen.kernel import Kernel, View
+from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import I64
-from lanewise.codegen.values import Index, Truth, Value, ceil_div, is_static, maximum, minimum, multiply_add
+from lanewise.codegen.values import Index, Value, ceil_div, minimum, multiply_add
 from lanewise.kernels.attention import (
     Attention,
-    Sight,
     are_finite,
     fill,
-    higher,
-    lowest_peak,
     origin_of,
     prefetch_rows,
     reciprocal,
-    survey,
     unless_hidden,
-    weight_of,
 )
+from lanewise.kernels.attention_scores import Queries, Rows, Scores, Softmax
 from lanewise.kernels.epilogue import Epilogue, Site
-from lanewise.kernels.floats import choose
 from lanewise.kernels.tiles import Factors, Run, outer_tile
 from lanewise.kernels.transpose import Matrix, transpose_into, transposed_vectors
-from lanewise.kernels.vector_math import exp_of_negative
 
 _BUSY_SUMS = 8  # independent sums that keep the multiply-add units busy
 
@@ -45,6 +39,10 @@ class _Panel(NamedTuple):
     peaks: Any
     totals: Any
     decays: Any
+
+    @property
+    def softmax(self) -> Softmax:
+        return Softmax(self.peaks, self.totals, self.decays)
 
 
 class Panels(NamedTuple):
@@ -76,13 +74,6 @@ class Panels(NamedTuple):
             *map(math.prod, zip(staged, self.stages, strict=True)),
         ]
         return [itemsize * count for count in elements]
-
-
-class _Rows(NamedTuple):
-    """A block of keys or values."""
-
-    start: Pointer
-    stride: Index
 
 
 def attend_by_panels(k: Kernel, spec: Panels) -> None:
@@ -126,25 +117,16 @@ class _Task:
         for place in k.range(0, job.size * self.width, k.lanes):
             (panel.queries + place).store((panel.queries + place).load() * job.scale(k))
         fill(k, panel.sums, job.value_size * self.width, zeros)
-        fill(k, panel.peaks, self.width, lowest_peak(k))
-        fill(k, panel.totals, self.width, zeros)
+        panel.softmax.begin(k, self.width)
 
-    def key_rows(self, first: Index, count: Index) -> Iterator[_Rows]:
+    def key_rows(self, first: Index, count: Index) -> Iterator[Rows]:
         """The block's keys, and then its values."""
         job = self.job
         for view, size, stages, staged in zip(
             (job.k, job.v), (job.size, job.value_size), self.spec.stages, self._staged, strict=True
         ):
-            rows = _Rows(origin_of(self.k, view, [*self.position, first]), view.strides[-2])
-            yield self._stage(rows, count, size, staged) if stages else rows
-
-    def _stage(self, rows: _Rows, count: Index, size: int, staged: Pointer) -> _Rows:
-        k, pitch = self.k, ceil_div(size, self.k.lanes) * self.k.lanes
-        for row in k.range(count):
-            for spans in k.vector_spans(0, size, 4):
-                for place, lanes in spans:
-                    (staged + row * pitch + place).store((rows.start + row * rows.stride + place).load(lanes))
-        return _Rows(staged, pitch)
+            rows = Rows(origin_of(self.k, view, [*self.position, first]), view.strides[-2])
+            yield rows.staged(self.k, count, size, staged) if stages else rows
 
     def finish(self, first: Index, count: Index, panel: _Panel) -> None:
         k, site = self.k, Site.origin(self.k, self.spec.epilogue).at(*self.position, first)
@@ -155,43 +137,33 @@ class _Task:
             site.moved(-2, query).moved(-1, place).write(vector * panel.totals[query], -1, lanes)
 
 
-class _Block:
+class _Block(Scores):
     """One panel of queries, and the keys of one block that it may see."""
 
     def __init__(self, task: _Task, panel: _Panel, first: Index, count: Index, first_key: Index, keys: Index) -> None:
-        self.k, self.spec, self.job, self.task, self.panel = task.k, task.spec, task.job, task, panel
-        self.first, self.count, self.first_key, self.keys = first, count, first_key, keys
-        self.offsets = range(0, task.width, task.k.lanes)
+        super().__init__(
+            task.k, task.job, Queries(task.position, first, count, task.width), first_key, keys, task.scores
+        )
+        self.spec, self.task, self.panel = task.spec, task, panel
 
-    def attend(self, keys: _Rows, values: _Rows) -> None:
-        k, job = self.k, self.job
-        sight = job.mask and self._survey(job.mask)
+    def attend(self, keys: Rows, values: Rows) -> None:
+        k, job, sight = self.k, self.job, self.sight()
         with k.when(~sight.hides_all if sight else True):
             self._score(keys)
-            hides_some: Truth = False
-            if job.mask and sight:
-                hides_some = ~sight.keeps_all
-                with k.when(hides_some):
-                    self._mask(job.mask)
-            if job.is_causal:
-                hides_some |= self.first_key + self.keys > self.first + 1
-                self._hide_later_keys()
+            hides_some = self.hide(sight)
             needs_care = k.var(k.constant(0, I64))
             for may_hide in k.cases(hides_some):
                 if may_hide:
                     needs_care.value = (~are_finite(k, *values, self.keys, job.value_size)).to(I64)
             for is_careful in k.cases(hides_some is not False and needs_care.value != 0):
-                self._weigh(is_careful)
+                self.weigh(self.panel.softmax, is_careful)
                 (self._add_values_with_care if is_careful else self._add_values)(values)
-
-    def _scores(self, key: Index) -> Pointer:
-        return self.task.scores + key * self.task.width
 
     def _tile(self, rows: list[Pointer], step: Index, lines: Pointer, depth: Index) -> list[list[Value]]:
         factors = Factors(rows, step, lines, self.task.width, 1, lambda: iter([Run(0, 0, depth)]), None)
         return outer_tile(self.k, factors._replace(unroll=self.k.target.unroll), [None] * self.spec.vectors)
 
-    def _score(self, keys: _Rows) -> None:
+    def _score(self, keys: Rows) -> None:
         k, tall = self.k, self.spec.tile_rows
         whole, short = self.keys - self.keys % tall, min(tall, ceil_div(_BUSY_SUMS, self.spec.vectors))
         for start, stop, height in ((0, whole, tall), (whole, self.keys, short)):
@@ -201,7 +173,7 @@ class _Block:
                 rows = [keys.start + index * keys.stride for index in indices]
                 for m, vectors in enumerate(self._tile(rows, 1, self.panel.queries, self.job.size)):
                     for offset, vector in zip(self.offsets, vectors, strict=True):
-                        (self._scores(top) + (m * self.task.width + offset)).store(vector)
+                        (self.line(top) + (m * self.task.width + offset)).store(vector)
 
     def _prefetch(self, top: Index, height: int) -> None:
         """Of the next block, when the first panel meets this one."""
@@ -211,65 +183,11 @@ class _Block:
                 upcoming = origin_of(k, view, [*self.task.position, self.first_key + job.key_block + top])
                 prefetch_rows(k, upcoming, view, height, size)
 
-    def _mask_corner(self, mask: View) -> Pointer:
-        return origin_of(self.k, mask, [*self.task.position, self.first, self.first_key])
-
-    def _survey(self, mask: View) -> Sight:
-        axes = list(zip((self.count, self.keys), mask.strides[-2:], strict=True))
-        (lines, stride), (length, step) = axes[::-1] if is_static(mask.strides[-2], 1) else axes
-        corner = self._mask_corner(mask)
-        starts = (corner + line * stride for line in self.k.range(1 if is_static(stride, 0) else lines))
-        return survey(self.k, mask, corner, starts, length, step)
-
-    def _mask(self, mask: View) -> None:
-        k, corner, (query_step, key_step) = self.k, self._mask_corner(mask), mask.strides[-2:]
-        if is_static(key_step, 1) and not is_static(query_step, 0):
-            entries = transposed_vectors(
-                k, Matrix(corner, query_step, self.count, self.keys), reads_in_order=True, unrolled=True
-            )
-        else:
-            entries = (
-                (query, count, key, (corner + query * query_step + key * key_step).load(count, stride=query_step))
-                for key in k.range(self.keys)
-                for query, count in k.chunks(0, self.count, k.lanes)
-            )
-        for query, _, key, entry in entries:
-            place = self._scores(key) + query
-            place.store(self.job.masked(place.load(), entry))
-
-    def _hide_later_keys(self) -> None:
-        k, lag = self.k, self.first_key - self.first
-        for key in k.range(maximum(1 - lag, 0), self.keys):
-            for offset in self.offsets:
-                place, is_later = self._scores(key) + offset, self.task.scores.first_lanes(key + lag - offset)
-                place.store(choose(is_later, -math.inf, place.load()))
-
-    def _weigh(self, marks_hidden: bool) -> None:
-        """Turns the scores into weights, relative to the new peaks."""
-        k, panel = self.k, self.panel
-        peaks = [k.var((panel.peaks + offset).load()) for offset in self.offsets]
-        for key in k.range(self.keys):
-            for offset, peak in zip(self.offsets, peaks, strict=True):
-                peak.value = higher(peak.value, (self._scores(key) + offset).load())
-        for offset, peak in zip(self.offsets, peaks, strict=True):
-            (panel.decays + offset).store((panel.peaks + offset).load() - peak.value)
-            (panel.peaks + offset).store(peak.value)
-        for column in k.range(0, self.task.width, k.lanes):
-            top, total = (panel.peaks + column).load(), k.var(k.constant(0, self.task.scores.vector))
-            for key in k.range(self.keys):
-                place = self._scores(key) + column
-                weight = weight_of(place.load(), top, marks_hidden)
-                place.store(weight)
-                total.value += weight
-            decay = exp_of_negative((panel.decays + column).load())
-            (panel.decays + column).store(decay)
-            (panel.totals + column).store(multiply_add((panel.totals + column).load(), decay, total.value))
-
     def _accumulate(self, line: Index, offset: Index, addend: Value) -> None:
         place = self.panel.sums + line * self.task.width + offset
         place.store(multiply_add(place.load(), (self.panel.decays + offset).load(), addend))
 
-    def _add_values(self, values: _Rows) -> None:
+    def _add_values(self, values: Rows) -> None:
         size, tall = self.job.value_size, self.spec.tile_rows
         for top, height in self.k.chunks(0, size, tall):
             rows = [values.start + top + m for m in range(tall if height is None else size % tall)]
@@ -277,14 +195,14 @@ class _Block:
                 for offset, vector in zip(self.offsets, vectors, strict=True):
                     self._accumulate(top + m, offset, vector)
 
-    def _add_values_with_care(self, values: _Rows) -> None:
+    def _add_values_with_care(self, values: Rows) -> None:
         k = self.k
         for line in k.range(self.job.value_size):
             sums = [k.var(k.constant(0, self.task.scores.vector)) for _ in self.offsets]
             for key in k.range(self.keys):
                 value = values.start[key * values.stride + line].splat(k.lanes)
                 for offset, total in zip(self.offsets, sums, strict=True):
-                    weight = (self._scores(key) + offset).load()
+                    weight = (self.line(key) + offset).load()
                     total.value = multiply_add(weight, unless_hidden(weight, value), total.value)
             for offset, total in zip(self.offsets, sums, strict=True):
                 self._accumulate(line, offset, total.value)

@@ -1,7 +1,8 @@
 """The formulas of recurrent cells. A time step is one or two stages, each a product and then a formula.
 
 A stage reads and writes named vectors. "h" is the output and "c" the LSTM's cell. A first stage hands its second
-the factor "inner", and a GRU's also hands it the update gate, in the place of "c".
+the factor "inner", and a GRU's also hands it the update gate, in the place of "c". The other names are
+what the gradients need, and go to the tape if there is one.
 """
 
 from __future__ import annotations
@@ -35,29 +36,34 @@ def _lstm(terms: Terms) -> dict[str, Value]:
         return sigmoid(multiply_add(terms.peepholes[peephole], c, total) if terms.peepholes else total)
 
     (i, f, g, o), c = terms.sums, terms.read("c")
-    c = multiply_add(gate(f, 1, c), c, gate(i, 0, c) * tanh(g))
-    return {"c": c, "h": gate(o, 2, c) * tanh(c)}
+    i, f, g = gate(i, 0, c), gate(f, 1, c), tanh(g)
+    new = multiply_add(f, c, i * g)
+    o = gate(o, 2, new)
+    return {"c": new, "h": o * tanh(new), "i": i, "f": f, "g": g, "o": o, "old c": c}
 
 
 def _lstm_before_projection(terms: Terms) -> dict[str, Value]:
     written = _lstm(terms)
-    return {"c": written["c"], "inner": written["h"]}
+    written["inner"] = written.pop("h")
+    return written
 
 
 def _blend(terms: Terms, update: Value, candidate: Value) -> dict[str, Value]:
     if terms.attention is not None:
         update = update * (1 - terms.attention)
-    return {"h": multiply_add(update, terms.read("h"), (1 - update) * tanh(candidate))}
+    candidate = tanh(candidate)
+    return {"h": multiply_add(update, terms.read("h"), (1 - update) * candidate), "n": candidate}
 
 
 def _gru(terms: Terms) -> dict[str, Value]:
     reset, update = map(sigmoid, terms.sums[:2])
-    return _blend(terms, update, multiply_add(reset, terms.products[2], terms.inputs[2]))
+    candidate = multiply_add(reset, terms.products[2], terms.inputs[2])
+    return {**_blend(terms, update, candidate), "r": reset, "z": update, "hn": terms.products[2]}
 
 
 def _gru_gates(terms: Terms) -> dict[str, Value]:
     reset, update = map(sigmoid, terms.sums)
-    return {"inner": reset * terms.read("h"), "c": update}
+    return {"inner": reset * terms.read("h"), "c": update, "r": reset, "z": update}
 
 
 FORMULAS: dict[str, Callable[[Terms], dict[str, Value]]] = {
@@ -73,19 +79,30 @@ FORMULAS: dict[str, Callable[[Terms], dict[str, Value]]] = {
 
 
 class Stage(NamedTuple):
-    """The first stage multiplies "h", and the second "inner"."""
-
     formula: str
     gates: int
+    factor: str
+    """What its weights multiply."""
+    kept: tuple[str, ...]
+    """What it writes to the tape, where "old h" is the state that the step found, or to the row of gradients."""
     first_gate: int = 0
     matrix: str = "weight_hh"
 
 
 def stages_of(network: Network) -> tuple[Stage, ...]:
     if network.cell == "gru":
-        return Stage("gru gates", 2), Stage("gru candidate", 1, first_gate=2)
+        return Stage("gru gates", 2, "h", ("r", "z", "inner")), Stage("gru candidate", 1, "inner", ("n", "old h"), 2)
     if network.cell == "lbr_gru":
-        return (Stage("gru", 3),)
+        return (Stage("gru", 3, "h", ("r", "z", "n", "hn", "old h")),)
     if "weight_hr" in network.roles:
-        return Stage("lstm before projection", 4), Stage("projection", 1, matrix="weight_hr")
-    return (Stage(network.cell, 4 if network.cell == "lstm" else 1),)
+        gates = Stage("lstm before projection", 4, "h", (*"ifgo", "old c", "inner"))
+        return gates, Stage("projection", 1, "inner", ("old h",), matrix="weight_hr")
+    if network.cell == "lstm":
+        return (Stage("lstm", 4, "h", (*"ifgo", "old c", "old h")),)
+    return (Stage(network.cell, 1, "h", ("h", "old h")),)
+
+
+def tape_row(network: Network) -> dict[str, int]:
+    """What one step of one sequence leaves for its gradients: names and sizes, in order."""
+    names = (name for stage in stages_of(network) for name in stage.kept)
+    return {name: network.output_size if name == "old h" else network.hidden_size for name in names}

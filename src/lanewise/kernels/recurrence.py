@@ -12,6 +12,9 @@ from lanewise.targets import Target, WordProduct
 PLANES = ("h", "c", "odd h", "inner")
 """Of a direction's memory. Steps write h to two planes in turn, since other threads may still read the last."""
 
+Places = tuple[tuple[str, int], ...]
+"""Where each named part of a row starts."""
+
 
 class Tile(NamedTuple):
     """A block of units has one panel of weights for each group of so many gates."""
@@ -75,8 +78,10 @@ class Direction(NamedTuple):
     memory: View
     """Strides: plane, row."""
     inputs: View
-    """The products of x. Like the memory's, its rows have room for a whole last vector."""
+    """The products of x, or going back, the gradients of all products. Rows have room for a whole last vector."""
     y: View
+    """Or going back, its gradient."""
+    tape: View | None
     attention: View | None
     first_time: int
     time_step: int
@@ -89,11 +94,15 @@ class Recurrence(NamedTuple):
     directions: tuple[Direction, Direction]
     direction_count: int
     lengths: View | None
+    tape_places: Places
+    gradient_places: Places
+    steps: int
     batch: int
     row_blocks: int
     slices: int
     rounds: int
-    products_per_round: int
+    moments: int
+    """One for each product of each step, shared equally between the rounds."""
     pitch: int
     """Of the staged rows, in lanes."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from lanewise.kernels.contraction import DotTile
 from lanewise.kernels.fold import Fold
 from lanewise.primitives.planner import Destination, Outcome, Planner, even_block, view_of
 from lanewise.primitives.product_blocking import outer_tile_shape
-from lanewise.primitives.staging import in_order
+from lanewise.primitives.staging import with_dense_rows
 
 _PANEL_KEYS = 96
 _TASK_QUERIES = 128
@@ -74,10 +75,27 @@ class ScaledDotProduct(NamedTuple):
         return Outcome(problem, (*rows, v.shape[-1]), order, promote([q.dtype, k.dtype, v.dtype]))
 
     def plan(self, planner: Planner, problem: AttentionProblem, destination: Destination, *tensors: Tensor) -> None:
-        *batch, queries, _ = destination.tensor.shape
-        batch, group = batch[:-1], problem.heads // problem.key_heads
-        q, k, v = (_with_dense_rows(planner, tensor) for tensor in tensors[:3])
-        masks = [mask._replace(dtype=UINT8) if problem.mask == "bool" else mask for mask in tensors[3:]]
+        job, _, written = self.job(planner, problem, tensors, [], destination.tensors)
+        if self.is_causal:
+            job = job._replace(keys=Runtime(min(problem.keys, problem.queries)))
+        plan_form = _plan_rows if 4 * problem.queries <= 3 * planner.target.lanes else _plan_panels
+        plan_form(planner, job, problem, destination.with_tensors(written))
+
+    def job(
+        self,
+        planner: Planner,
+        problem: AttentionProblem,
+        arguments: Sequence[Tensor],
+        by_key: Sequence[Tensor],
+        by_query: Sequence[Tensor],
+    ) -> tuple[Attention, list[Tensor], list[Tensor]]:
+        """Also gives further tensors the job's axes. They have the keys' heads, or the queries'.
+
+        The first of those by query has the shape of the result.
+        """
+        batch, group = by_query[0].shape[:-3], problem.heads // problem.key_heads
+        q, k, v = (with_dense_rows(planner, tensor) for tensor in arguments[:3])
+        masks = [mask._replace(dtype=UINT8) if problem.mask == "bool" else mask for mask in arguments[3:]]
 
         def by_group(tensor: Tensor, heads: int, *inner: int) -> Tensor:
             """[batch…, key head, head of the group, length, size]."""
@@ -87,29 +105,29 @@ class ScaledDotProduct(NamedTuple):
             return split.broadcast((*batch, problem.key_heads, group, *inner))
 
         grouped = [
-            *(by_group(tensor, problem.key_heads, *tensor.shape[-2:]) for tensor in (k, v)),
-            *(by_group(mask, problem.heads, queries, problem.keys) for mask in masks),
-            *(by_group(tensor, problem.heads, *tensor.shape[-2:]) for tensor in (q, *destination.tensors)),
+            *(by_group(mask, problem.heads, problem.queries, problem.keys) for mask in masks),
+            *(by_group(tensor, problem.key_heads, *tensor.shape[-2:]) for tensor in (k, v, *by_key)),
+            *(by_group(tensor, problem.heads, *tensor.shape[-2:]) for tensor in (q, *by_query)),
         ]
-        k, v, *others = grouped if len(batch) < 2 else merge_axes(grouped, 0, len(batch))
-        masks, (q, *written) = others[: len(masks)], others[len(masks) :]
+        grouped = grouped if len(batch) < 2 else merge_axes(grouped, 0, len(batch))
+        mask = view_of(grouped.pop(0), -2, -1) if masks else None
+        (k, v, *keyed), (q, *queried) = grouped[: 2 + len(by_key)], grouped[2 + len(by_key) :]
         scale = max(problem.size, 1) ** -0.5 if self.scale is None else self.scale
         job = Attention(
             batch=tuple(map(Runtime, q.shape[:-2])),
-            queries=Runtime(queries),
-            keys=Runtime(min(problem.keys, queries) if self.is_causal else problem.keys),
+            queries=Runtime(problem.queries),
+            keys=Runtime(problem.keys),
             size=problem.size,
             value_size=problem.value_size,
             scale_bits=Runtime(*struct.unpack("q", struct.pack("d", scale))),
             q=view_of(q),
             k=view_of(k),
             v=view_of(v),
-            mask=view_of(masks[0], -2, -1) if masks else None,
+            mask=mask,
             is_causal=self.is_causal,
             key_block=0,
         )
-        plan_form = _plan_rows if 4 * queries <= 3 * planner.target.lanes else _plan_panels
-        plan_form(planner, job, problem, destination.with_tensors(written))
+        return job, keyed, queried
 
 
 def _broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -125,12 +143,6 @@ def _mask_kind(mask: Tensor, scores: tuple[int, ...]) -> Literal["bool", "additi
     if _broadcast_shape(mask.shape, scores) != scores:
         raise ValueError(f"mask has shape {mask.shape}, which does not broadcast to that of the scores, {scores}")
     return "bool" if mask.dtype.name == "bool" else "additive"
-
-
-def _with_dense_rows(planner: Planner, tensor: Tensor) -> Tensor:
-    rank = len(tensor.shape)
-    is_dense = tensor.strides[-1] == 1 or tensor.shape[-1] == 1 or not tensor.size
-    return tensor if is_dense else in_order(planner, tensor, tuple(range(rank)), expand=[rank - 1])
 
 
 def _plan_panels(planner: Planner, job: Attention, problem: AttentionProblem, destination: Destination) -> None:

@@ -1,19 +1,23 @@
-"""Recurrent networks as an operator. Its result is flat: y, then the final h, and then the final c."""
+"""Recurrent networks as an operator. Its result is flat: any tape, y, the final h, and the final c."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from lanewise.core.dtypes import ARITHMETIC, BFLOAT16, FLOAT16, FLOAT32, promote, require
+from lanewise.core.dtypes import ARITHMETIC, BFLOAT16, FLOAT16, FLOAT32, DType, promote, require
 from lanewise.core.recurrence import MATRICES, Network, RecurrentProblem, Shape, scale_name
 from lanewise.core.tensor import Tensor
+from lanewise.primitives.flat_results import flat_parts, flat_size
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.recurrent_plan import plan_network
-from lanewise.primitives.recurrent_weights import dense
+from lanewise.primitives.recurrent_tape import Tape, tape_size
 from lanewise.primitives.words import product_dtype
 from lanewise.runtime.plan import MAX_SLOTS
+
+_SEQUENCES = ("x", "y", "dy", "attention")
+_STATES = ("h", "c", "dh", "dc")
 
 
 class Recurrent(NamedTuple):
@@ -23,6 +27,7 @@ class Recurrent(NamedTuple):
     batch_first: bool
     given: tuple[str, ...] = ()
     """The arrays between x and the parameters: any of h, c, lengths and attention."""
+    keeps_tape: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -61,6 +66,11 @@ class Recurrent(NamedTuple):
         states = self.network.state_shapes(self.steps_and_batch(x)[1], is_initial=False)
         return {"y": (*x[:-1], self.network.y_size), **states}
 
+    def flat_shapes(self, x: Shape, dtype: DType) -> dict[str, Shape]:
+        steps, batch = self.steps_and_batch(x)
+        tape = {"tape": (tape_size(self.network, steps * math.prod(batch), dtype),)} if self.keeps_tape else {}
+        return tape | self.result_shapes(x)
+
     def check(self, *tensors: Tensor) -> Outcome:
         arrays, network = dict(zip(self.names, tensors, strict=True)), self.network
         x = arrays["x"]
@@ -80,23 +90,28 @@ class Recurrent(NamedTuple):
                 self._require_real(name, arrays[name])
         factors = [tensor.dtype for name, tensor in arrays.items() if name.startswith(("x", *MATRICES))]
         problem = RecurrentProblem(network, steps, math.prod(batch), "attention" in arrays, self.is_quantized)
-        size = sum(map(math.prod, self.result_shapes(x.shape).values()))
-        return Outcome(problem, (size,), (0,), x.dtype if self.is_quantized else promote(factors))
+        dtype = x.dtype if self.is_quantized else promote(factors)
+        return Outcome(problem, (flat_size(self.flat_shapes(x.shape, dtype)),), (0,), dtype)
 
-    def plan(self, planner: Planner, problem: RecurrentProblem, destination: Destination, *tensors: Tensor) -> None:
-        arrays, results, start = dict(zip(self.names, tensors, strict=True)), {}, 0
-        for name, shape in self.result_shapes(arrays["x"].shape).items():
-            results[name] = dense(destination.tensor.narrow(0, start, 0), shape)
-            start += results[name].size
+    def time_major(self, x: Shape, arrays: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Sequences become [time, batch, …], and states get their axis of batch. Other arrays stay as they are."""
 
-        def time_major(name: str, tensor: Tensor) -> Tensor:
-            if len(tensors[0].shape) == 2:
+        def turned(name: str, tensor: Tensor) -> Tensor:
+            if len(x) == 2 and name in ("lengths", *_SEQUENCES, *_STATES):
                 return tensor.insert(0 if name == "lengths" else 1)
-            is_turned = self.batch_first and name in ("x", "y", "attention")
+            is_turned = self.batch_first and name in _SEQUENCES
             return tensor.transpose(1, 0, *range(2, len(tensor.shape))) if is_turned else tensor
 
-        arrays |= {name: time_major(name, arrays[name]) for name in ("x", *self.given)}
-        plan_network(planner, problem, arrays, {name: time_major(name, part) for name, part in results.items()})
+        return {name: turned(name, tensor) for name, tensor in arrays.items()}
+
+    def plan(self, planner: Planner, problem: RecurrentProblem, destination: Destination, *tensors: Tensor) -> None:
+        x, arrays = tensors[0].shape, dict(zip(self.names, tensors, strict=True))
+        with flat_parts(planner, destination, self.flat_shapes(x, destination.tensor.dtype)) as results:
+            tape = Tape.within(results["tape"], problem) if self.keeps_tape else None
+            plan_network(planner, problem, self.time_major(x, arrays), self.time_major(x, results), tape)
+        self.check_slots(planner, tensors)
+
+    def check_slots(self, planner: Planner, tensors: Sequence[Tensor]) -> None:
         if (needed := max(tensor.slot for tensor in tensors) + 1 + len(planner.packings)) > MAX_SLOTS:
             raise ValueError(
                 f"weights has {self.network.layers} layers, which need {needed} arrays in one call; "

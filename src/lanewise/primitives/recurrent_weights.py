@@ -11,9 +11,11 @@ from lanewise.core.dtypes import INT8, promote
 from lanewise.core.layout import dense_strides
 from lanewise.core.recurrence import GATES, Network, parameter_name, scale_name
 from lanewise.core.tensor import Tensor
+from lanewise.kernels.cell_gradients import backward_stages_of
 from lanewise.kernels.cells import Stage, stages_of
 from lanewise.kernels.fold import LONGEST_FLOAT32_SUM
 from lanewise.kernels.recurrence import Matrix, Parameters, Product
+from lanewise.primitives.flat_results import dense
 from lanewise.primitives.panels import column_sums
 from lanewise.primitives.planner import Planner, view_of
 from lanewise.primitives.recurrent_blocking import CACHE_BYTES, choose_tile
@@ -21,20 +23,18 @@ from lanewise.primitives.staging import pack
 from lanewise.primitives.words import choose_words, flip_offset
 
 
-def dense(buffer: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return buffer.restride(shape, dense_strides(shape, tuple(range(len(shape)))))
-
-
 class Weights:
     """A `place` is a layer, and whether its direction is the reverse."""
 
-    def __init__(self, planner: Planner, network: Network, arrays: Mapping[str, Tensor]) -> None:
-        self._planner, self._network, self._arrays = planner, network, arrays
-        stages = stages_of(network)
+    def __init__(self, planner: Planner, network: Network, arrays: Mapping[str, Tensor], goes_back: bool) -> None:
+        self._planner, self._network, self._arrays, self._goes_back = planner, network, arrays, goes_back
+        self._stages = stages = stages_of(network)
         matrices = tuple(stage.matrix for stage in stages)
         self._given = promote(tensor.dtype for name, tensor in arrays.items() if name.startswith(matrices))
         self._dtype = self._given if is_cheap_to_read(self._given, planner.target) else planner.real
-        self.products = tuple(map(self._product, stages))
+        self.products = tuple(
+            map(self._product, stages, backward_stages_of(network, "attention" in arrays) if goes_back else stages)
+        )
         self.itemsize = max((p.words.b if p.words else self._dtype).itemsize for p in self.products)
 
     def given(self, role: str, place: tuple[int, bool]) -> Tensor | None:
@@ -47,21 +47,25 @@ class Weights:
         return matrix, scales and scales.broadcast(matrix.shape[:1])
 
     def packed(self, place: tuple[int, bool]) -> Parameters:
-        matrices = tuple(self._pack_matrix(product, *self._part(product.stage, place)) for product in self.products)
-        return Parameters(matrices, *(self._padded(self.given(role, place)) for role in ("bias_hh", "weight_peephole")))
+        pairs = zip(self.products, self._stages, strict=True)
+        matrices = tuple(self._pack_matrix(product, *self._part(stage, place)) for product, stage in pairs)
+        bias = None if self._goes_back else self.given("bias_hh", place)
+        return Parameters(matrices, self._padded(bias), self._padded(self.given("weight_peephole", place)))
 
     def _part(self, stage: Stage, place: tuple[int, bool]) -> tuple[Tensor, Tensor | None]:
-        """What a stage multiplies by, as [gate, unit, depth], and its scales."""
+        """What a stage multiplies by, as [gate, unit, depth], and its scales. Going back, all gates make one depth."""
         gates = GATES[self._network.cell] if stage.matrix == "weight_hh" else 1
 
         def of_stage(rows: Tensor) -> Tensor:
             return rows.split(0, gates, rows.shape[0] // gates).narrow(0, stage.first_gate, stage.gates)
 
         matrix, scales = self.matrix(stage.matrix, place)
+        if self._goes_back:
+            return of_stage(matrix).merge(0, 2).transpose(1, 0).insert(0), None
         return of_stage(matrix), scales and of_stage(scales)
 
-    def _product(self, stage: Stage) -> Product:
-        matrix, scales = self._part(stage, (0, self._network.directions[0]))
+    def _product(self, forward: Stage, stage: Stage) -> Product:
+        matrix, scales = self._part(forward, (0, self._network.directions[0]))
         _, units, depth = matrix.shape
         x = self._arrays["x"]
         states = dense(x._replace(dtype=INT8 if scales else x.dtype), (*x.shape[:2], depth))

@@ -39,6 +39,12 @@ def in_order(
     return buffer.restride(shape, place.strides).broadcast(tensor.shape)._replace(scaling=tensor.scaling)
 
 
+def with_dense_rows(planner: Planner, tensor: Tensor) -> Tensor:
+    rank = len(tensor.shape)
+    is_dense = tensor.strides[-1] == 1 or tensor.shape[-1] == 1 or not tensor.size
+    return tensor if is_dense else in_order(planner, tensor, tuple(range(rank)), expand=[rank - 1])
+
+
 @contextmanager
 def usable(
     planner: Planner, destination: Destination, order: Order, merged: range, lane_axis: int | None

@@ -2,6 +2,7 @@
 
 from lanewise.graph.gradients import (
     products,  # noqa: F401
+    sequences,  # noqa: F401
     windows,  # noqa: F401
 )
 from lanewise.graph.gradients.pullbacks import vjp
