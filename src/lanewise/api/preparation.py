@@ -17,7 +17,7 @@ from lanewise.core.layout import dense_strides
 from lanewise.core.program import IDENTITY, Program
 from lanewise.core.scales import check_scale_shape
 from lanewise.core.tensor import Scaling, Tensor
-from lanewise.primitives.planner import Destination, Operator, Outcome, Packing, Planner
+from lanewise.primitives.planner import Destination, Operator, Outcome, Packing, Planner, Setting, Traits
 from lanewise.primitives.quantized import plan_quantized, stand_ins
 from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.native import NativeCall, bind
@@ -75,6 +75,8 @@ class Prepared(NamedTuple):
     plan: Plan
     packings: tuple[Packing, ...]
     arguments: tuple[Tensor, ...]
+    traits: tuple[Traits, ...] = ()
+    """Of each step."""
 
 
 def tensor_of(slot: int, form: ArrayForm) -> Tensor:
@@ -143,18 +145,19 @@ def check_call(recipe: Recipe, out: ArrayForm | None, forms: Sequence[ArrayForm]
 
 
 def prepare(
-    recipe: Recipe, settings: Settings, out: ArrayForm | None, forms: Sequence[ArrayForm], constants: int = 0
+    recipe: Recipe, settings: Settings, out: ArrayForm | None, forms: Sequence[ArrayForm], constants: int = 0, setting: Setting | None = None,
 ) -> Prepared:
     """Checks a call and plans it, without compiling. The last `constants` arrays never change."""
     outcome, real, result, destination, result_scaling, arguments = check_call(recipe, out, forms)
     last_slot = FIRST_INPUT_SLOT + len(forms)
     target = dataclasses.replace(settings.target, real_bits=real.bits, lane_bits=real.bits)
-    planner = Planner(target, settings.threads, range(last_slot - constants, last_slot), precision=settings.precision)
+    constant_slots = range(last_slot - constants, last_slot + 2 * (setting is not None))
+    planner = Planner(target, settings.threads, constant_slots, precision=settings.precision, setting=setting)
     if destination.tensor.size and (result_scaling or any(recipe.scalings)):
         plan_quantized(planner, recipe.operator, outcome, destination, result_scaling, arguments)
     elif destination.tensor.size:
         recipe.operator.plan(planner, outcome.problem, destination, *arguments)
-    return Prepared(outcome, result, planner.finish(), tuple(planner.packings), arguments)
+    return Prepared(outcome, result, planner.finish(), tuple(planner.packings), arguments, tuple(planner.traits))
 
 
 def _broadcast(operand: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -143,7 +143,7 @@ class Compiled:
 
 
 def _step_time(planned: Planned, start: float, seconds: float) -> StepTime:
-    name, (outcome, result, plan, _, arguments) = planned
+    name, (outcome, result, plan, _, arguments, _) = planned
     size = sum(each.size * each.dtype.itemsize for each in arguments)
     return StepTime(
         name,

@@ -14,6 +14,7 @@ from lanewise.api.settings import Settings
 from lanewise.graph.constants import shared
 from lanewise.graph.passes.arena import plan_arena
 from lanewise.graph.passes.layout import Buffer, Call, Location
+from lanewise.primitives.planner import Setting
 from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.plan import FIRST_INPUT_SLOT, WORKSPACE_SLOT, Place, Plan, Step
 
@@ -35,7 +36,7 @@ def _prepared(
     kind: type, recipe: Recipe, settings: Settings, out: ArrayForm, forms: tuple[ArrayForm, ...], constants: int
 ) -> Prepared:
     """Most layers of a model are like another. `kind` is only a key, since operators are tuples."""
-    return prepare(recipe, settings, out, forms, constants)
+    return prepare(recipe, settings, out, forms, constants, Setting())
 
 
 def _prepare(call: Call, settings: Settings) -> Prepared:
@@ -76,15 +77,23 @@ def lower(calls: Sequence[Call], settings: Settings, first_constant: int, furthe
         return constants.setdefault(id(array), (Place(first_constant + len(constants)), array))[0]
 
     steps: list[Step] = []
+    fetcher: tuple[int, int] | None = None  # the last step that read weights, and its slot for those that follow
     for call, (_, prepared), workspace in zip(calls, planned, workspaces, strict=True):
         count = len(call.arrays) - call.fused.constants
         changing, fixed = call.arrays[:count], call.arrays[count:]
         places = [place_of(workspace, 0), *(place_of(each.buffer, each.offset) for each in (call.result, *changing))]
-        keys = [(each.buffer.stored and each.buffer.stored.key, each.offset) for each in fixed]
+        keys = [(each.buffer.stored and each.buffer.stored.key, each.offset) for each in fixed] + [None] * 2
+        following = FIRST_INPUT_SLOT + len(call.arrays)
         used = used_constants(prepared, settings.threads, FIRST_INPUT_SLOT + count, keys, _loader(fixed), shared)
-        for slot in range(len(places), max(used, default=0) + 1):
+        for slot in range(len(places), max(following + 1, *used, 0) + 1):
             places.append(place_constant(used[slot]) if slot in used else places[0])
-        for step in prepared.plan.steps:
+        for step, (weights, _) in zip(prepared.plan.steps, prepared.traits, strict=True):
+            if weights and fetcher:
+                (index, slot), known = fetcher, steps[fetcher[0]].places
+                starts = [Place(places[each.slot].slot, places[each.slot].offset + each.offset) for each in weights]
+                steps[index] = dataclasses.replace(steps[index], places=(*known[:slot], *starts, *known[slot + 2 :]))
+            if weights:
+                fetcher = len(steps), following
             slots = frozenset([places[slot].slot for slot in step.slots])
             steps.append(dataclasses.replace(step, places=tuple(places), slots=slots))
     plan = Plan(tuple(steps), arena_bytes, frozenset(further_results))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, offset_of
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import I32
-from lanewise.codegen.values import Index, Truth, Value, ceil_div, select
+from lanewise.codegen.values import Index, Truth, Value, ceil_div, maximum, select
 from lanewise.codegen.words import sum_type
 from lanewise.kernels.compensation import Compensation
 from lanewise.kernels.contract_rows import Group, Row, Rows
 from lanewise.kernels.contraction import Contraction, Scratch
 from lanewise.kernels.decoding import NIBBLES_IN_WORD, Decoder
 from lanewise.kernels.epilogue import Site
+from lanewise.kernels.lookahead import Lookahead, next_weights
 from lanewise.kernels.sweep import flat_index
 from lanewise.kernels.tiles import Factors, decoding_tile, dot_tile, outer_tile, tile_heights
 from lanewise.kernels.transpose import Matrix, transpose_into, transposed_vectors
@@ -67,6 +69,7 @@ class _Task:
         self.rows = Rows(k, spec, a, row_blocks, self.scratch)
         with k.unless_prepared(flat_index([*batch, *row_blocks], [*spec.batch, *row_tasks])):
             self.rows.prepare()
+        self.rate = self._fetching_rate() if spec.lookahead_lines else 0
 
     def blocks(self) -> Iterator[_Block]:
         k, spec = self.k, self.spec
@@ -90,11 +93,9 @@ class _Task:
     def multiply(self, block: _Block) -> None:
         k, spec, rows = self.k, self.spec, self.rows
         b, tap_stride, b_step = self._feed(block)
-        a, next_block, fetched = (
-            rows.a + block.first_depth * rows.depth_stride,
-            self._next_block(block),
-            k.var(0),
-        )
+        a, next_block, fetched = rows.a + block.first_depth * rows.depth_stride, self._next_block(block), k.var(0)
+        stretches = (spec.depth_block * spec.panel, tap_stride) if spec.is_deep and spec.taps > 1 else None
+        lookahead = Lookahead(next_block, self.rate, spec.lookahead_lines, stretches) if spec.lookahead_lines else None
         for is_first, is_last in rows.passes():
             part = block._replace(is_first=block.is_first & is_first, is_last=block.is_last & is_last)
             for group in rows.groups():
@@ -108,7 +109,16 @@ class _Task:
                         upcoming = select(fetched.value < spec.panel, (next_block + fetched.value).address, b.address)
                         factors = factors._replace(upcoming=b.at(upcoming))
                         fetched.value += CACHE_LINE // b.element.bytes
-                    self._multiply_tile(part, factors, a, first, height)
+                    self._multiply_tile(part, factors._replace(lookahead=lookahead), a, first, height)
+
+    def _fetching_rate(self) -> Index:
+        """From how many tiles read each tap, on average."""
+        spec, readings = self.spec, self.k.var(0)
+        for (first, stop), taps in self.rows.groups():
+            counts = (ceil_div(high - low, s.tap_step) for (low, high), s in zip(taps, spec.sweeps, strict=True))
+            readings.value += ceil_div(stop - first, spec.tile_rows) * math.prod(counts)
+        rate: Index = ceil_div(spec.panel, maximum(readings.value // spec.taps, 1))
+        return rate
 
     def _compensated(self, factors: Factors, compensation: Compensation, block: _Block, group: Group) -> Factors:
         k, start = self.k, self.scratch.initial_sums.of(I32)
@@ -138,7 +148,9 @@ class _Task:
         if self.spec.depth_outside:
             is_last = panel + 1 == self.panels[1]
             return self._b_at(select(is_last, self.panels[0], panel + 1), select(is_last, deeper, block.first_depth))
-        return self._b_at(select(block.is_last, panel + 1, panel), select(block.is_last, 0, deeper))
+        after = select((panel + 1) * self.spec.panel < self.spec.columns, panel + 1, 0)
+        own = self._b_at(select(block.is_last, after, panel), select(block.is_last, 0, deeper))
+        return next_weights(self.k, own, self.spec.following, block.is_last & (panel + 1 == self.panels[1]))
 
     @property
     def _has_one_short_panel(self) -> bool:

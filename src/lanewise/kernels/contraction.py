@@ -15,6 +15,7 @@ from lanewise.kernels.compensation import Compensation
 from lanewise.kernels.decoding import Decoding
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.fold import Fold
+from lanewise.kernels.lookahead import Following
 from lanewise.kernels.sweep import Sweep
 from lanewise.targets import Target, WordProduct
 
@@ -112,7 +113,10 @@ class Contraction(NamedTuple):
     writes_from_registers: bool
     """A whole tile, or a whole square of a transpose, has its own copy of the epilogue and skips a buffer."""
     prefetches: bool
-    """The factor that tiles stream through is too large to be in cache: `a` for dot tiles, else `b`."""
+    """The factor that tiles stream through is too large to be in cache: `a` for dot tiles, else a `b` in place."""
+    lookahead_lines: int
+    """For a packed `b` that may not be in cache."""
+    following: Following | None
 
     @property
     def taps(self) -> int:

@@ -14,6 +14,7 @@ from lanewise.codegen.values import Index, Value, ceil_div, minimum, multiply_ad
 from lanewise.kernels.contraction import DotTile
 from lanewise.kernels.decoding import Decoder, decoded
 from lanewise.kernels.fold import Accumulator, Fold, across_lanes, settle
+from lanewise.kernels.lookahead import Lookahead
 from lanewise.targets import WordProduct
 
 _EVENED_TILES = 4
@@ -52,8 +53,8 @@ class Factors(NamedTuple):
     """For a dot tile whose `b` is quantised."""
     upcoming: Pointer | None = None
     """Memory to fetch meanwhile, laid out as `b` is."""
-    upcoming_rate: int = 0
-    """If given, it is fetched in order instead, so many elements for each step of depth."""
+    lookahead: Lookahead | None = None
+    """The same, for a `b` whose steps of depth lie side by side."""
 
 
 def tile_heights(k: Kernel, start: Index, stop: Index, tallest: int) -> Iterator[tuple[Index, Index]]:
@@ -78,14 +79,16 @@ def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[li
                 row_totals[n].add(start)
     for run in f.runs():
         rows, b = [row + run.a_offset for row in f.rows], f.b + run.b_offset
+        fetch = f.lookahead.take(run.length) if f.lookahead else None
         for first, steps in k.unrolled(run.length, max(f.unroll, f.chains)):
             here, columns = [row + first * f.a_step for row in rows], b + first * f.b_step
             for step in range(steps):
                 if step:
                     settle(k, itertools.chain(*chains[(step - 1) % f.chains]) if k.target.unroll > 1 else [])
                 if f.upcoming:
-                    ahead = (first + step) * (f.upcoming_rate or f.b_step)
-                    (f.upcoming + run.b_offset + ahead).prefetch(f.upcoming_rate or 1, level=2)
+                    (f.upcoming + run.b_offset + (first + step) * f.b_step).prefetch(level=2)
+                if fetch:
+                    fetch(first + step)
                 vectors = [(columns + step * f.b_step + n * k.lanes).load(c) for n, c in enumerate(counts)]
                 for row, row_totals in zip(here, chains[step % f.chains], strict=True):
                     scalar = row[step * f.a_step]

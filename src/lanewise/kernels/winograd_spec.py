@@ -65,8 +65,8 @@ class Winograd(NamedTuple):
     """Axes: group, image, pixel, column."""
     transposes_result: bool
     tile_rows: int
-    prefetches: bool
-    """A cache line of the next position's weights at each step of depth."""
+    lookahead_lines: int
+    """Of the next position's weights, at each step of depth."""
 
     @property
     def matrices(self) -> list[Transforms]:

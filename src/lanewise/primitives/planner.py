@@ -13,9 +13,10 @@ from lanewise.core.program import IDENTITY, Instruction, Program, chain, single_
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
 from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.lookahead import Following
 from lanewise.kernels.spread import Spread
 from lanewise.kernels.sweep import Sweep
-from lanewise.runtime.plan import WORKSPACE_SLOT, Plan, Step
+from lanewise.runtime.plan import WORKSPACE_SLOT, Place, Plan, Step
 from lanewise.targets import Target
 
 CYCLES_PER_THREAD = 2500
@@ -132,6 +133,22 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
             yield from _tensors_in(item)
 
 
+class Setting(NamedTuple):
+    """What a graph tells the planner of one of its calls."""
+
+    band: int | None = None
+    """If given, a task should make all the channels of about so many pixels, or rows of a product."""
+
+
+class Traits(NamedTuple):
+    """What a graph may want to know of a step."""
+
+    weights: tuple[Place, Place] | None = None
+    """Where its first two threads start to read."""
+    bands: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    """The sizes of its images and pixels, and those of a task's box of them, if each task makes one whole box."""
+
+
 class Planner:
     def __init__(
         self,
@@ -140,7 +157,11 @@ class Planner:
         constant_slots: range = range(0),
         runs_once: bool = False,
         precision: str = "default",
+        setting: Setting | None = None,
     ) -> None:
+        """In a graph, the last two constant slots are for `Following`."""
+        self.in_graph, self.band = setting is not None, setting and setting.band
+        self.traits: list[Traits] = []
         self.allows_bfloat16, self.allows_transforms = precision == "bf16", precision != "strict"
         self.runs_once = runs_once
         """Then the time to compile counts for more than the time to run."""
@@ -171,6 +192,23 @@ class Planner:
         threads = min(tasks, self.threads_for(cycles))
         slots, size = frozenset(slots_of(spec)), scratch_bytes(scratch)
         self._steps.append(Step(source, tuple(parameters), slots, tasks, threads, size, cycles, description, rounds))
+        self.traits.append(Traits())
+
+    def following(self, tasks: int, cycles: float) -> Following | None:
+        """For a step that can fetch the weights of a later one."""
+        threads = min(tasks, self.threads_for(cycles))
+        return Following(*map(Runtime, (self._constant_slots.stop - 2, tasks, threads))) if self.in_graph else None
+
+    def note_weights(self, start: Tensor, panel_size: int, panels: int) -> None:
+        """Those of the last step. Its threads share so many panels out among themselves."""
+        offsets = start.offset, start.offset + panels // self._steps[-1].threads * panel_size
+        first, second = (Place(start.slot, offset * start.dtype.itemsize) for offset in offsets)
+        if self.is_constant(start):
+            self.traits[-1] = self.traits[-1]._replace(weights=(first, second))
+
+    def note_bands(self, sizes: Sequence[int], blocks: Sequence[int]) -> None:
+        if self._steps[-1].tasks == count_blocks(sizes, blocks):
+            self.traits[-1] = self.traits[-1]._replace(bands=(tuple(sizes), tuple(blocks)))
 
     @property
     def real(self) -> DType:

@@ -17,10 +17,12 @@ from lanewise.kernels.contract import contract
 from lanewise.kernels.contraction import Contraction, Line, Staging
 from lanewise.kernels.decoding import NIBBLES_IN_WORD, Decoding
 from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM
+from lanewise.kernels.lookahead import lines_per_step
 from lanewise.kernels.operations import cost_of
 from lanewise.primitives.panels import as_nibbles, column_sums, pack_panels, panel_view
 from lanewise.primitives.planner import Destination, Planner, count_blocks, sweep_of, view_of, zero_point_view
 from lanewise.primitives.product_blocking import (
+    MOST_ROWS_THAT_WAIT,
     Product,
     Tiling,
     choose_partition,
@@ -130,6 +132,11 @@ def plan_product(
             compensation = Compensation(view_of(column_sums(planner, panels, words)), zero_point_view(a), flip)
     else:
         b_view = _unpacked_view(planner, b, tiling)
+    tasks, lines = product.batch * column_tasks * count_blocks(product.row_shape, partition.row_blocks), 0
+    is_cold = product.is_b_large or (planner.in_graph and product.rows < MOST_ROWS_THAT_WAIT)
+    if tiling.feed == "packed" and is_cold and not (decoding or tiling.tap_block):
+        step_bytes = tiling.panel * b_view.dtype.itemsize
+        lines = lines_per_step(step_bytes, math.prod(partition.row_blocks), tiling.rows)
     spec = Contraction(
         batch=tuple(map(Runtime, batch)),
         images=1 if is_one_image else Runtime(product.row_shape[0]),
@@ -163,16 +170,21 @@ def plan_product(
         and not decoding
         and not (is_deep or tiling.tap_block or is_dot or (staging and taps > 1 and not line)),
         prefetches=tiling.prefetches,
+        lookahead_lines=lines,
+        following=planner.following(tasks, tiling.cycles) if lines else None,
     )
     planner.add(
         contract,
         spec,
-        tasks=product.batch * column_tasks * count_blocks(product.row_shape, partition.row_blocks),
+        tasks=tasks,
         cycles=tiling.cycles,
         scratch=spec.scratch_sizes(target),
         description=_describe(name, tiling, spec),
         target=target,
     )
+    if tiling.feed == "packed":
+        start, is_shared = panels._replace(dtype=b_view.dtype), partition.columns_outside or tasks == column_tasks
+        planner.note_weights(start, panels.strides[-4], panels.shape[-4] * is_shared)
 
 
 def _simplest_rows(

@@ -16,6 +16,7 @@ from lanewise.primitives.planner import box_blocks, count_blocks, even_block
 from lanewise.targets import Target
 
 LONGEST_OUTER_KERNEL = 16384  # taps, which an outer tile cannot cut into blocks
+MOST_ROWS_THAT_WAIT = 600  # with more, the first reading of the weights is a small part of the time
 _CACHE_BYTES = 384 * 1024  # what one factor may hold of a core's own cache
 _PACKING_CYCLES = {
     "packed": 0,
@@ -75,6 +76,11 @@ class Product(NamedTuple):
     @property
     def b_bytes(self) -> int:
         return self.itemsize * self.terms * self.columns * self.phases
+
+    @property
+    def is_b_large(self) -> bool:
+        """It does not stay in a core's own cache."""
+        return self.b_bytes > 4 * _CACHE_BYTES / 3
 
     @property
     def b_is_depth_major(self) -> bool:
@@ -163,7 +169,7 @@ def _outer_tiling(product: Product, target: Target) -> Tiling:
 
     alike = math.ceil(product.rows / product.tap_groups)  # only rows that share their taps share a tile
     chains = max(1, min(4, _BUSY_SUMS // (alike * width), (target.registers - 2) // (alike + 1) // width))
-    is_streamed = feed == "packed" or (feed == "in place" and product.taps == 1)
+    is_streamed = feed == "in place" and product.taps == 1
     step_cycles = max(product.rows * vectors / 2, 4 * panels * math.ceil(product.rows / rows) / chains)
     cycles = product.terms * (step_cycles + _PACKING_CYCLES[feed] * vectors) + product.rows * (2 * vectors + 4 * panels)
     return Tiling(
@@ -175,7 +181,7 @@ def _outer_tiling(product: Product, target: Target) -> Tiling:
         feed=feed,
         depth_block=depth_block,
         depth_outside=depth_outside,
-        prefetches=is_streamed and product.rows > 2 * rows and product.b_bytes > 4 * _CACHE_BYTES / 3,
+        prefetches=is_streamed and product.rows > 2 * rows and product.is_b_large,
         cycles=product.batch * cycles,
         reason=f"{product.columns} columns fill {product.columns / vectors / target.lanes:.0%} of the lanes",
     )

@@ -11,6 +11,7 @@ from lanewise.core.dtypes import FLOAT32
 from lanewise.core.tensor import Tensor
 from lanewise.core.toom_cook import Filter
 from lanewise.core.window import Axis
+from lanewise.kernels.lookahead import lines_per_step
 from lanewise.kernels.winograd import winograd
 from lanewise.kernels.winograd_spec import Winograd
 from lanewise.kernels.winograd_weights import WeightTransform, transform_weights
@@ -69,6 +70,7 @@ def _plan(
     (groups, columns, _, depth), filters, panel = b.shape, blocking.filters, blocking.panel
     chunks = choose_chunks(work, blocking, planner.threads_for(blocking.cycles), planner.target)
     weights = pack_panels(planner, b, panel, FLOAT32, 1, zeroed=columns % panel > 0)
+    transformed = _transformed(planner, weights, filters)
     spec = Winograd(
         filters=filters,
         sweeps=tuple(sweep_of(axis, 1) for axis in axes),
@@ -88,11 +90,11 @@ def _plan(
         a=view_of(a, -1),
         transposed_step=work.transposed_step,
         weights=_panels_view(weights),
-        transformed=_panels_view(_transformed(planner, weights, filters)),
+        transformed=_panels_view(transformed),
         epilogue=destination.epilogue(-2 if work.transposes_result else -1),
         transposes_result=work.transposes_result,
         tile_rows=blocking.rows,
-        prefetches=chunks.prefetches,
+        lookahead_lines=lines_per_step(4 * panel, chunks.tiles, blocking.rows) * chunks.prefetches,
     )
     outputs, kernel = ("×".join(str(shape[field]) for shape in filters) for field in (0, 1))
     details = [
@@ -104,6 +106,7 @@ def _plan(
     planner.add(
         winograd, spec, tasks=chunks.tasks, cycles=blocking.cycles, scratch=scratch, description="; ".join(details)
     )
+    planner.note_weights(transformed, transformed.strides[1], transformed.shape[1] if chunks.number == 1 else 0)
 
 
 def _panels_view(panels: Tensor) -> View:

@@ -23,7 +23,7 @@ _MOST_POSITIONS = 144
 _LONGEST_KERNEL = 32
 _OWN_CACHE = 2**20
 _SHARED_CACHE = 24 * 2**20
-_SHARED_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 20, 7.5
+_SHARED_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 20, 3.5  # with other cores at work too
 
 
 class Work(NamedTuple):
@@ -180,4 +180,4 @@ def choose_chunks(work: Work, blocking: Blocking, threads: int, target: Target) 
     tiles, chunks = math.ceil(units / number) * unit, work.groups * number
     panels_per_task = panels if chunks >= 8 * threads or threads == 1 else 1
     tasks = chunks * math.ceil(panels / panels_per_task)
-    return Chunks(strip_tiles, number, unit, tiles, panels_per_task, tasks, prefetches=not stays)
+    return Chunks(strip_tiles, number, unit, tiles, panels_per_task, tasks, prefetches=not stays or total < 100)

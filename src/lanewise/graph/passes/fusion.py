@@ -140,6 +140,9 @@ class _CallBuilder:
             for operation, levels in reversed(list(zip(("multiply", "subtract"), node.inputs[1:], strict=False))):
                 value = self._emit(operation, value, self._read(levels if axis is None else along(levels, axis, rank)))
             return value
+        if node.kind in ("maximum", "minimum") and _is_small_integer(bound := node.inputs[1]):
+            # With a bound that is known not to be NaN, it takes one instruction instead of three.
+            return self._emit(node.kind, self._read(node.inputs[0]), self._emit("constant", int(bound.detail)))
         arguments = [self._read(each) for each in node.inputs]
         if node.kind == "convert":
             return arguments[0]
@@ -182,6 +185,10 @@ class _CallBuilder:
         )
         names = [type(node.detail).__name__ if node.kind == "apply" else node.kind] if node else []
         return Fused(root, recipe, tuple(arrays), sum([a.is_constant for a in arrays]), " + ".join(names + self.names))
+
+
+def _is_small_integer(node: Node) -> bool:
+    return node.kind == "number" and node.detail in range(-8, 9) and str(node.detail) != "-0.0"
 
 
 def _readable(node: Node) -> Node:
