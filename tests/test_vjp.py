@@ -3,13 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.gradients import check_gradients, torch
+from support.gradients import check_gradients, normal, torch
 
 import lanewise as lw
-
-
-def normal(*shape, dtype=np.float32, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
 def perceptron(library, linear):

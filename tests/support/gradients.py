@@ -17,6 +17,10 @@ else:
 TOLERANCES = {np.float64: 1e-11, np.float32: 2e-5, ml_dtypes.bfloat16: 3e-2, np.float16: 4e-3}
 
 
+def normal(*shape, dtype=np.float32, seed=0):
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), dtype)
+
+
 def leaves(value):
     arrays = []
     return flatten(value, "value", arrays, []), arrays

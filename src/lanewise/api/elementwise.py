@@ -136,13 +136,13 @@ clamp = clip
 @_keeping_type
 def hardtanh(x: Any, min_val: Any = -1, max_val: Any = 1) -> Any:
     """`clip(x, min_val, max_val)`."""
-    return expression.clip(x, min_val, max_val)
+    return apply("hardtanh", x, min_val, max_val)
 
 
 @_keeping_type
 def relu6(x: Any) -> Any:
     """`clip(x, 0, 6)`."""
-    return apply("minimum", apply("relu", x), 6)
+    return apply("relu6", x)
 
 
 @elementwise

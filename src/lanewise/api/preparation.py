@@ -145,7 +145,12 @@ def check_call(recipe: Recipe, out: ArrayForm | None, forms: Sequence[ArrayForm]
 
 
 def prepare(
-    recipe: Recipe, settings: Settings, out: ArrayForm | None, forms: Sequence[ArrayForm], constants: int = 0, setting: Setting | None = None,
+    recipe: Recipe,
+    settings: Settings,
+    out: ArrayForm | None,
+    forms: Sequence[ArrayForm],
+    constants: int = 0,
+    setting: Setting | None = None,
 ) -> Prepared:
     """Checks a call and plans it, without compiling. The last `constants` arrays never change."""
     outcome, real, result, destination, result_scaling, arguments = check_call(recipe, out, forms)

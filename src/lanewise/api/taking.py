@@ -32,11 +32,17 @@ def take(
 ) -> Any:
     """The parts of `x` at these indices along an axis, as `numpy.take` gives them. Negative ones count from the end."""
     x = x if isinstance(x, Quantized) else as_array("x", x)
+    chosen, axis = checked_lookup(x.shape, indices, axis)
+    return call_function(Take(axis), (x, chosen), None, post, dtype, out)
+
+
+def checked_lookup(shape: tuple[int, ...], indices: Any, axis: Any) -> tuple[Array, int]:
+    """The indices as kernels read them, and the axis counted from the first."""
     axis = integer("axis", axis, least=-MAX_WINDOW_VALUE)
-    if not -x.ndim <= axis < x.ndim:
-        raise ValueError(f"axis is {axis}, but x has shape {x.shape}; it must be one of those axes")
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"axis is {axis}, but x has shape {shape}; it must be one of those axes")
     chosen = as_array("indices", np.asarray(indices) if isinstance(indices, list | tuple | int) else indices)
-    size = x.shape[axis]
+    size = shape[axis]
     if chosen.dtype.kind not in "iu":
         raise TypeError(f"indices is {chosen.dtype}; it must be an array of integers")
     if chosen.size and not (size and isinstance(chosen, Symbolic)):
@@ -45,4 +51,4 @@ def take(
                 raise IndexRangeError.of(index, size)
     if chosen.dtype not in (np.int32, np.int64):
         chosen = chosen.astype(np.int32 if isinstance(chosen, Symbolic) else np.int64)
-    return call_function(Take(axis % x.ndim), (x, chosen), None, post, dtype, out)
+    return chosen, axis % len(shape)

@@ -102,8 +102,8 @@ def apply(operation: str, *arguments: Any) -> Expression:
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
-    x = x if min is None else apply("maximum", x, min)
-    return x if max is None else apply("minimum", x, max)
+    x = x if min is None else apply("clip_below", x, min)
+    return x if max is None else apply("clip_above", x, max)
 
 
 def _square(x: Any) -> Expression:

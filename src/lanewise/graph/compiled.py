@@ -55,11 +55,11 @@ class Compiled:
         self,
         inputs: Sequence[Node],
         outputs: Sequence[Node],
-        forms: Sequence[ArrayForm],
+        forms: Sequence[ArrayForm | None],
         settings: Settings,
         keeper: Keeper | None = None,
     ) -> None:
-        """`forms` are those of the outputs. Graphs that have one keeper use one arena."""
+        """`forms` are the outputs', or None to leave a layout open. Graphs that have one keeper use one arena."""
         self.settings, self._keeper, self._outputs = settings, keeper or Keeper(), len(outputs)
         nodes = ordered(outputs)
         if not {node for node in nodes if node.kind == "input"}.issubset(inputs):
@@ -70,8 +70,8 @@ class Compiled:
         checks, self.index_sizes = index_checks(nodes)
         outputs, nodes = [*outputs, *checks], ordered([*outputs, *checks]) if checks else nodes
         self.inputs: list[ArrayForm] = [node.detail for node in inputs]
-        self.results = [*forms, *(dense_form(check.dtype, check.shape) for check in checks)] or [_NO_RESULT]
-        further = range(FIRST_INPUT_SLOT + len(inputs), FIRST_INPUT_SLOT + len(inputs) + len(self.results) - 1)
+        forms = [*forms, *(dense_form(check.dtype, check.shape) for check in checks)] or [_NO_RESULT]
+        further = range(FIRST_INPUT_SLOT + len(inputs), FIRST_INPUT_SLOT + len(inputs) + len(forms) - 1)
         if further.stop > MAX_SLOTS:
             raise ValueError(f"the function has {further.stop - 1} arrays in and out; the limit is {MAX_SLOTS - 1}")
 
@@ -79,10 +79,11 @@ class Compiled:
             node: Location(Buffer(slot=slot), 0, node.detail) for slot, node in enumerate(inputs, FIRST_INPUT_SLOT)
         }
         places = [
-            Location(Buffer(slot=slot), 0, form)
-            for slot, form in zip([RESULT_SLOT, *further], self.results, strict=True)
+            Location(Buffer(slot=slot), 0, form) if form else Buffer(slot=slot)
+            for slot, form in zip([RESULT_SLOT, *further], forms, strict=True)
         ]
-        calls = lay_out(fuse(nodes, outputs), nodes, given, list(zip(outputs, places, strict=False)), _evaluate)
+        calls, chosen = lay_out(fuse(nodes, outputs), nodes, given, list(zip(outputs, places, strict=False)), _evaluate)
+        self.results = chosen or [_NO_RESULT]
         self.lowered: Lowered = lower(calls, settings, further.stop, further)
 
     @functools.cached_property

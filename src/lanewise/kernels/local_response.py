@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lanewise.codegen.kernel import Kernel, offset_of
 from lanewise.codegen.memory import Bounds, Pointer
@@ -13,6 +13,9 @@ from lanewise.kernels.epilogue import Site
 from lanewise.kernels.floats import fused, real_of_bits
 from lanewise.kernels.map import Mapping, task_ranges
 from lanewise.kernels.vector_math import pow, sqrt
+
+Gives = Literal["normalized", "base", "sum"]
+"""The result, the base of its power, or the plain sum of the window."""
 
 
 class LocalResponse(NamedTuple):
@@ -25,6 +28,7 @@ class LocalResponse(NamedTuple):
     offset_bits: int
     power_bits: int | None
     """None is the usual 3/4, which two square roots give."""
+    gives: Gives = "normalized"
 
 
 def _window(k: Kernel, spec: LocalResponse, here: Pointer, channel: Index, count: Index | None) -> Iterator[Value]:
@@ -50,10 +54,16 @@ def normalize_locally(k: Kernel, spec: LocalResponse) -> None:
             here, channel = source + offset_of(corner, mapping.source.strides), corner[spec.channel_axis]
             total = k.var(k.constant(0, here.loaded.vector(k.lanes)))
             for neighbour in _window(k, spec, here, channel, count):
-                total.value = fused(neighbour, neighbour, total.value)
-            base = fused(total.value, factor, offset)
-            if spec.power_bits is None:
-                divisor = sqrt(base) * sqrt(sqrt(base))
-            else:
-                divisor = pow(base, real_of_bits(k.coerce(spec.power_bits, I64)))
-            origin.at(*corner).write(here.load(count, stride=mapping.source.strides[-1]) / divisor, -1, count)
+                total.value = (
+                    total.value + neighbour if spec.gives == "sum" else fused(neighbour, neighbour, total.value)
+                )
+            result = total.value if spec.gives == "sum" else fused(total.value, factor, offset)
+            if spec.gives == "normalized":
+                result = here.load(count, stride=mapping.source.strides[-1]) / _power(k, spec, result)
+            origin.at(*corner).write(result, -1, count)
+
+
+def _power(k: Kernel, spec: LocalResponse, base: Value) -> Value:
+    if spec.power_bits is None:
+        return sqrt(base) * sqrt(sqrt(base))
+    return pow(base, real_of_bits(k.coerce(spec.power_bits, I64)))

@@ -10,7 +10,7 @@ from lanewise.codegen.types import BOOL, I32
 from lanewise.codegen.values import Value, maximum, minimum, select
 from lanewise.core.expression import PER_CHANNEL
 from lanewise.core.program import Program
-from lanewise.kernels import activations, vector_math
+from lanewise.kernels import activations, statistics, vector_math
 from lanewise.kernels.floats import choose, copysign, fused
 
 
@@ -35,6 +35,11 @@ _ON_NUMBERS = {
     "sign": _Operation(lambda x: choose(x > 0, 1, choose(x < 0, -1, x)), 4),
     "maximum": _Operation(maximum),
     "minimum": _Operation(minimum),
+    # These four differ from the two above only in their gradients at a bound.
+    "clip_below": _Operation(maximum),
+    "clip_above": _Operation(minimum),
+    "hardtanh": _Operation(lambda x, low, high: minimum(maximum(x, low), high), 2),
+    "relu6": _Operation(lambda x: minimum(maximum(x, 0), 6), 2),
     "less": _Operation(operator.lt),
     "less_equal": _Operation(operator.le),
     "equal": _Operation(operator.eq),
@@ -66,11 +71,19 @@ _ON_NUMBERS = {
     "mish": _Operation(activations.mish, 22),
     "hardsigmoid": _Operation(activations.hardsigmoid, 4),
     "hardswish": _Operation(activations.hardswish, 6),
+    "gelu_slope": _Operation(activations.gelu_slope, 36),
+    "gelu_tanh_slope": _Operation(activations.gelu_tanh_slope, 26),
+    "silu_slope": _Operation(activations.silu_slope, 25),
+    "mish_slope": _Operation(activations.mish_slope, 27),
     # These map an element with the statistics of its group.
     "softmax": _Operation(lambda x, top, scale: vector_math.exp_of_negative(x - top) * scale, 15),
     "softmax_of_exponential": _Operation(lambda exponential, _, scale: exponential * scale),
     "log_softmax": _Operation(lambda x, top, log_total: x - top - log_total, 2),
     "standardize": _Operation(lambda x, mean, scale, shift: fused(x - mean, scale, shift), 2),
+    "softmax_gradient": _Operation(lambda y, dy, total: y * (dy - total), 2),
+    "log_softmax_gradient": _Operation(lambda y, dy, total: fused(vector_math.exp_of_negative(y), -total, dy), 15),
+    "extreme_gradient": _Operation(lambda x, y, dy, share: choose(statistics.is_extreme(x, y), dy * share, 0), 4),
+    "layer_norm_gradient": _Operation(statistics.layer_norm_gradient, 6),
 }
 _ON_TRUTHS: dict[str, Callable[..., Value]] = {
     "logical_and": operator.and_,

@@ -54,6 +54,10 @@ class Reduction(NamedTuple):
     epilogues: tuple[Epilogue, ...]
     ahead: int | None
     """From an element of the source to the one to prefetch."""
+    prefetched: tuple[int, ...] = (0,)
+    """The sources that have the first one's strides."""
+    tallies: tuple[View, ...] = ()
+    """Each task adds the statistic's tallies to a row of its own. Strides: task, and the reduced axes."""
 
     @property
     def writes_rows_together(self) -> bool:
@@ -165,10 +169,11 @@ class _Tile:
             return
         for place in places:
             offset = offset_of(place.position, self.spec.sources[0].strides[self.spec.kept :]) + self.spec.ahead
-            (self.sources[place.member][0] + offset).prefetch()
+            for source in self.spec.prefetched:
+                (self.sources[place.member][source] + offset).prefetch()
 
     def prefetch_destination(self, places: Sequence[_Place]) -> None:
-        for place in places if self.spec.ahead is not None else ():
+        for place in places if self.spec.ahead is not None and self.spec.epilogues else ():
             self.sites[place.member][0].at(*[0] * self.spec.kept, *place.position).destination.prefetch(write=True)
 
     def fold(self, passes: Sequence[Pass], sizes: Sequence[Index], is_last: bool) -> list[list[Value]]:
@@ -221,6 +226,14 @@ class _Tile:
             answers = list(map(_advance, runs, self.fold(answers, sizes, is_last=not left)))  # type: ignore[arg-type]
         return answers  # type: ignore[return-value]
 
+    def tally(self, places: Sequence[_Place], arguments: Sequence[Sequence[Value]]) -> None:
+        count, tallies = len(self.members), self.statistic.tallies
+        for first in range(0, len(places), count) if tallies else ():
+            place, terms = places[first], [tallies(*each) for each in arguments[first : first + count] if tallies]
+            for view, column in zip(self.spec.tallies, zip(*terms, strict=True), strict=False):
+                total = self.k.array(view) + offset_of((self.k.task, *place.position), view.strides)
+                total.store(sum(column, total.load(place.lanes)), place.lanes)
+
     def write(self, values: Sequence[Sequence[Value]], sizes: Sequence[Index]) -> None:
         """Repeats each member's values, or with them maps its elements."""
         k, spec, cursor, sites = self.k, self.spec, self.k.var(0), self.sites
@@ -232,7 +245,9 @@ class _Tile:
                 results = [vectors[place.member] for place in places]
                 if spec.writes == "map":
                     self.prefetch_next(places)
-                    results = [[evaluate(operation, [*self.load(p), *vectors[p.member]])] for p in places]
+                    arguments = [[*self.load(place), *vectors[place.member]] for place in places]
+                    results = [[evaluate(operation, each)] * len(spec.epilogues) for each in arguments]
+                    self.tally(places, arguments)
                 for place, own in zip(places, results, strict=True):
                     for site, result in zip(sites[place.member], own, strict=True):
                         site.at(*[0] * spec.kept, *place.position).write(result, spec.lane_axis, place.lanes)

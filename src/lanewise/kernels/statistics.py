@@ -38,10 +38,13 @@ class Times(NamedTuple):
     b: Value
 
 
+Term = Callable[..., Value | Times]
+
+
 class Pass(NamedTuple):
     reducer: Reducer
-    terms: Sequence[Callable[..., Value | Times]]
-    """Each is a function of an element, or of the state of a part of the group, and has a total of its own."""
+    terms: Sequence[Term]
+    """Each is a function of an element of each source, or of the state of a part of the group. Each has a total."""
     keeps: bool = False
     """The map that follows wants the first term in place of the element."""
 
@@ -69,6 +72,8 @@ class Statistic(NamedTuple):
     operation: str = ""
     """The elementwise operation that maps an element and the results."""
     operation_on_kept: str = ""
+    tallies: Callable[..., Sequence[Value]] | None = None
+    """From the operation's arguments, the terms of sums that run across the groups."""
 
 
 def _same(x: Value) -> Value:
@@ -136,12 +141,13 @@ def _log_of_total(_: Group, top: Value, peaks: Value, rest: Value) -> Sequence[V
     return top, log1p(peaks - 1 + rest)
 
 
-def _moments(group: Group) -> Steps:
+def _moments(group: Group, further: Callable[[Value], Sequence[Term]] = lambda _: ()) -> Steps:
     """The first pass only finds a pivot near the mean. The second measures how far off it is."""
     share = 1 / group.size
-    (pivot,) = yield Pass(_SUM, [lambda x: Times(x, share)])
-    first, second = yield Pass(_SUM, [lambda x: x - pivot, lambda x: _square(x - pivot)])
-    return pivot, first, second, group.size
+    (pivot,) = yield Pass(_SUM, [lambda x, *_: Times(x, share)])
+    terms: list[Term] = [lambda x, *_: x - pivot, lambda x, *_: _square(x - pivot)]
+    first, second, *others = yield Pass(_SUM, [*terms, *further(pivot)])
+    return pivot, first, second, group.size, *others
 
 
 def _merge_moments(group: Group) -> Steps:
@@ -178,6 +184,53 @@ def _one_over_root(group: Group, total: Value) -> Value:
     return 1 / sqrt(fused(total, 1 / group.size, group.parameter))
 
 
+def _sums(
+    *terms: Term, finish: Callable[..., Sequence[Value]] = lambda _, *totals: totals, **details: Any
+) -> Statistic:
+    def measure(_: Group) -> Steps:
+        return (yield Pass(_SUM, terms))
+
+    def merge(_: Group) -> Steps:
+        return (yield Pass(_SUM, [lambda *state, place=place: state[place] for place in range(len(terms))]))
+
+    return Statistic(measure, merge, finish, 2 * len(terms), states=len(terms), results=len(terms))._replace(**details)
+
+
+def is_extreme(x: Value, extreme: Value) -> Value:
+    return (x == extreme) | (x != x)
+
+
+def _weighted(dy: Value, *weight: Value) -> Value:
+    return dy * weight[0] if weight else dy
+
+
+def _gradient_terms(pivot: Value) -> Sequence[Term]:
+    return [lambda _, *dy: _weighted(*dy), lambda x, *dy: Times(_weighted(*dy), x - pivot)]
+
+
+def _finish_layer_norm_gradient(group: Group, *state: Value) -> Sequence[Value]:
+    (mean, scale, shift), (pivot, *_, plain, centred) = _standardize(group, *state[:4]), state
+    aligned = fused(fused(pivot - mean, scale, shift), plain, centred * scale)
+    return mean, scale, shift, plain * (-scale / group.size), aligned * (-scale / group.size)
+
+
+def _finish_rms_norm_gradient(group: Group, squares: Value, products: Value) -> Sequence[Value]:
+    scale, zero = _one_over_root(group, squares), squares.k.constant(0, squares.type)
+    return zero, scale, zero, zero, products * scale * (-scale / group.size)
+
+
+def layer_norm_gradient(x: Value, *rest: Value) -> Value:
+    *dy, mean, scale, shift, offset, slope = rest
+    return fused(_weighted(*dy), scale, fused(fused(x - mean, scale, shift), slope, offset))
+
+
+def _affine_terms(x: Value, dy: Value, *rest: Value) -> Sequence[Value]:
+    """Of the weight's gradient and of the bias's."""
+    *_, mean, scale, shift, _offset, _slope = rest
+    return dy * fused(x - mean, scale, shift), dy
+
+
+_LAYER_NORM_GRADIENT: dict[str, Any] = {"results": 5, "operation": "layer_norm_gradient", "tallies": _affine_terms}
 _MOMENTS = Statistic(_moments, _merge_moments, _standardize, 3, 2, 4, 3, "standardize")
 
 STATISTICS = {
@@ -213,4 +266,28 @@ STATISTICS = {
     "standardize": _MOMENTS,
     "one over deviation": _one_pass(_SUM, finish=_one_over_root),
     "root mean square": _one_pass(_SUM, lambda _, x: _square(x), _one_over_root, operation="multiply"),
+    "moments": _MOMENTS._replace(
+        finish=lambda *state: (*_standardize(*state), *_finish_variance(*state)), results=4, operation=""
+    ),
+    "centred products": _sums(lambda x, dy, mean: dy, lambda x, dy, mean: Times(dy, x - mean)),
+    "softmax gradient": _sums(Times, operation="softmax_gradient"),
+    "log_softmax gradient": _sums(lambda y, dy: dy, operation="log_softmax_gradient", cycles=8),
+    "extreme gradient": _sums(
+        lambda x, y, dy: is_extreme(x, y).to(x.type.element),
+        finish=lambda _, count: [1 / count],
+        operation="extreme_gradient",
+    ),
+    # Its rows are never cut into parts, so nothing merges them.
+    "layer norm gradient": _MOMENTS._replace(
+        measure=lambda group: _moments(group, _gradient_terms),
+        finish=_finish_layer_norm_gradient,
+        cycles=8,
+        **_LAYER_NORM_GRADIENT,
+    ),
+    "rms norm gradient": _sums(
+        lambda x, *_: _square(x),
+        lambda x, *dy: Times(_weighted(*dy), x),
+        finish=_finish_rms_norm_gradient,
+        **_LAYER_NORM_GRADIENT,
+    ),
 }

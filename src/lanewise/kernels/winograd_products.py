@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from lanewise.codegen.kernel import Kernel
-from lanewise.codegen.memory import CACHE_LINE, Pointer
+from lanewise.codegen.memory import Pointer
 from lanewise.codegen.values import Index, ceil_div, maximum, minimum
 from lanewise.kernels.lookahead import Lookahead
 from lanewise.kernels.tiles import Factors, Run, outer_tile, tile_heights

@@ -19,7 +19,8 @@ from lanewise.kernels.operations import cost_of
 from lanewise.kernels.reduce import LONGEST_CHAIN, Reduction, chains_on, reduce_then_map
 from lanewise.kernels.statistics import STATISTICS
 from lanewise.primitives.planner import Destination, Planner, box_blocks, count_blocks, view_of
-from lanewise.primitives.reorder import plan_copy
+from lanewise.primitives.reorder import plan_copy, plan_zeros
+from lanewise.primitives.staging import in_order
 
 _TASK_ELEMENTS = 8192
 _PART_ELEMENTS = 8192
@@ -75,17 +76,27 @@ class _Folding(NamedTuple):
         return self.lanes_along and is_stacked and is_abreast and bool(is_ragged)
 
 
-def _normal_form(x: Tensor, axes: Collection[int], destination: Destination) -> tuple[_Folding, Destination]:
-    order = [axis for axis in order_of(x.shape, x.strides) if x.shape[axis] != 1]
+def _normal_form(
+    planner: Planner, sources: Sequence[Tensor], axes: Collection[int], destinations: Sequence[Destination]
+) -> tuple[_Folding, list[Destination]]:
+    """The first source sets the order. Another is copied if it has gaps between its lanes."""
+    x, whole_order = sources[0], order_of(sources[0].shape, sources[0].strides)
+    order = [axis for axis in whole_order if x.shape[axis] != 1]
     kept, reduced = [axis for axis in order if axis not in axes], [axis for axis in order if axis in axes]
-    tensors = [tensor.transpose(*kept, *reduced) for tensor in (x, *destination.tensors)]
+    others = [
+        in_order(planner, each, whole_order) if order and each.strides[order[-1]] not in (0, 1) else each
+        for each in sources[1:]
+    ]
+    tensors = [x, *others, *(tensor for each in destinations for tensor in each.tensors)]
+    tensors = [tensor.transpose(*kept, *reduced) for tensor in tensors]
     tensors = [tensor if reduced else tensor.insert(len(kept)) for tensor in tensors]
     tensors = [tensor if kept else tensor.insert(0) for tensor in tensors]
     tensors = merge_axes(tensors, max(len(kept), 1), len(tensors[0].shape))
     reduced_rank = len(tensors[0].shape) - max(len(kept), 1)
-    x, *others = merge_axes(tensors, 0, len(kept))
-    folding = _Folding((x,), len(x.shape) - reduced_rank, lanes_along=not order or order[-1] in axes)
-    return folding, destination.with_tensors(others)
+    tensors = merge_axes(tensors, 0, len(kept))
+    merged, is_along = iter(tensors), not order or order[-1] in axes
+    folding = _Folding(tuple(next(merged) for _ in sources), len(tensors[0].shape) - reduced_rank, is_along)
+    return folding, [each.with_tensors([next(merged) for _ in each.tensors]) for each in destinations]
 
 
 def _tile_width(planner: Planner, folding: _Folding) -> int:
@@ -127,18 +138,22 @@ def _add(
     part: Sequence[int],
     writes: Literal["states", "results", "map"],
     destinations: Sequence[Destination],
+    tallies: Sequence[Tensor] = (),
 ) -> None:
     x, kept, lanes, statistic = folding.sources[0], folding.kept, planner.target.lanes, STATISTICS[measure.statistic]
     part_size, width, vectors = math.prod(part), _tile_width(planner, folding), _vectors(planner, folding, part)
-    post_cost = cost_of(destinations[0].program) if writes == "map" else 0
+    post_cost = sum(cost_of(each.program) for each in destinations) if writes == "map" else 0
     passes = statistic.passes + (writes == "map")
     members = _members(planner, folding, part, passes) if max(post_cost, statistic.cycles) < _COSTLY else 1
     weight = 1 if folding.whole_size is None else 2 * statistic.states  # a state may lie in another core's cache
     block = [*box_blocks(x.shape[:kept], _TASK_ELEMENTS / part_size / weight, max(width, members)), *part]
+    if tallies:
+        block[0] = _rows_of_tally(x.shape[0])
+        members = 1 if x.shape[0] % members or block[0] % members else members  # no row may count twice
     blocks = [math.ceil(size / step) or 1 for size, step in zip(x.shape, block, strict=True)]
     is_plain = x.strides[folding.lane_axis] == 1 and is_cheap_to_read(x.dtype, planner.target)
-    copies = folding.whole_size is None and passes > 1 and not is_plain
-    repeats = zip(x.shape[kept:], destinations[0].tensor.strides[kept:], strict=True)
+    copies = len(folding.sources) == 1 and folding.whole_size is None and passes > 1 and not is_plain
+    repeats = zip(x.shape[kept:], (destinations[0].tensor if destinations else x).strides[kept:], strict=True)
     spec = Reduction(
         statistic=measure.statistic,
         parameter_bits=Runtime(bits_of_real(measure.parameter)),
@@ -156,6 +171,8 @@ def _add(
         written=tuple(Runtime(size) if writes == "results" and stride and size > 1 else 1 for size, stride in repeats),
         epilogues=(),
         ahead=_ahead(folding, part, members * (1 if folding.lanes_along else lanes), passes),
+        prefetched=tuple(place for place, source in enumerate(folding.sources) if source.strides == x.strides),
+        tallies=tuple(view_of(tally, -1) for tally in tallies),
     )
     written_axis = kept - 1 if spec.writes_rows_together else folding.lane_axis
     spec = spec._replace(epilogues=tuple(destination.epilogue(written_axis) for destination in destinations))
@@ -192,8 +209,15 @@ def _measure_parts(planner: Planner, measure: Measure, folding: _Folding) -> _Fo
 def _measure_stacks(planner: Planner, measure: Measure, folding: _Folding) -> _Folding:
     """For short runs. Lanes lie across them, as if the last axis were kept."""
     x, kept, last = folding.sources[0], folding.kept, len(folding.shape) - 1
-    flat = x.transpose(*range(kept), last, *range(kept, last)).merge(kept - 1, kept + 1)
-    states = _measure_parts(planner, measure, _Folding((flat,), kept, lanes_along=False)).sources
+    order = (*range(kept - 1), *range(kept, last), kept - 1, last)
+
+    def flat(source: Tensor) -> Tensor:
+        if not source.transpose(*order).can_merge(last - 1, last + 1):
+            source = in_order(planner, source, order, expand=(kept - 1, last))
+        return source.transpose(*range(kept), last, *range(kept, last)).merge(kept - 1, kept + 1)
+
+    flats = _Folding(tuple(map(flat, folding.sources)), kept, lanes_along=False)
+    states = _measure_parts(planner, measure, flats).sources
     split = [state.split(kept - 1, x.shape[kept - 1], x.shape[last]) for state in states]
     back = (*range(kept), *range(kept + 1, last + 1), kept)
     return folding._replace(sources=tuple(state.transpose(*back) for state in split), whole_size=folding.group_size)
@@ -218,8 +242,41 @@ def plan_reduction(
     planner: Planner, measure: Measure, x: Tensor, axes: Collection[int], destination: Destination
 ) -> None:
     """The destination has size 1 along the axes."""
-    folding, destination = _normal_form(x, axes, destination.view(lambda tensor: tensor.broadcast(x.shape)))
-    _plan_results(planner, measure, folding, [destination])
+    plan_statistics(planner, measure, [x], axes, [destination])
+
+
+def plan_statistics(
+    planner: Planner,
+    measure: Measure,
+    sources: Sequence[Tensor],
+    axes: Collection[int],
+    destinations: Sequence[Destination],
+) -> None:
+    """Of sources that have one shape, with a destination for each result."""
+    destinations = [each.view(lambda tensor: tensor.broadcast(sources[0].shape)) for each in destinations]
+    _plan_results(planner, measure, *_normal_form(planner, sources, axes, destinations))
+
+
+def _rows_of_tally(rows: int) -> int:
+    return min(_PART_ROWS, 1 << (max(rows // _ENOUGH_TILES, 1).bit_length() - 1))
+
+
+def plan_tallying(
+    planner: Planner,
+    measure: Measure,
+    sources: Sequence[Tensor],
+    mapped: Sequence[Destination],
+    sums: Sequence[Destination],
+) -> None:
+    """Maps each row of some matrices, if there is a destination, and in the same pass sums the tallies of all rows."""
+    rows, columns = sources[0].shape
+    tallies = _reserve(planner, (len(sums) * math.ceil(rows / _rows_of_tally(rows)), columns), (0, 1))
+    if sums:
+        plan_zeros(planner, tallies)
+    parts = [tallies.narrow(0, place, tallies.shape[0] // len(sums), len(sums)) for place in range(len(sums))]
+    _add(planner, measure, _Folding(tuple(sources), 1, lanes_along=True), [columns], "map", mapped, parts)
+    for part, destination in zip(parts, sums, strict=True):
+        plan_reduction(planner, Measure("sum"), part, [0], destination)
 
 
 def with_affine(destination: Destination, weight: Tensor | None, bias: Tensor | None) -> Destination:
@@ -236,12 +293,17 @@ def plan_normalization(
     x: Tensor,
     axes: Collection[int],
     destination: Destination,
+    others: Sequence[Tensor] = (),
+    /,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> None:
-    """Maps each element with the statistic of its group, and then with a weight and a bias that have x's shape."""
+    """Maps each element with the statistic of its group, and then with a weight and a bias.
+
+    Those and any other sources of the statistic have x's shape.
+    """
     own = len(destination.operands)
-    folding, whole = _normal_form(x, axes, with_affine(destination, weight, bias))
+    folding, (whole,) = _normal_form(planner, [x, *others], axes, [with_affine(destination, weight, bias)])
     tile_bytes = folding.group_size * _tile_width(planner, folding) * planner.real.itemsize
     if not folding.has_short_runs and tile_bytes <= _CACHED_BYTES // (1 if folding.lanes_along else 4):
         return _add(planner, measure, folding, folding.shape[folding.kept :], "map", [whole])
@@ -259,4 +321,4 @@ def plan_normalization(
         destinations[1:] = with_affine(destinations[1], weight, None), with_affine(destinations[2], weight, bias)
         whole = destination._replace(tensor=whole.tensor, operands=whole.operands[:own])
     _plan_results(planner, measure, folding, destinations)
-    plan_copy(planner, folding.sources[0], whole.first(statistic.operation, *results))
+    plan_copy(planner, folding.sources[0], whole.first(statistic.operation, *folding.sources[1:], *results))

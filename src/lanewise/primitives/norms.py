@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Runtime
-from lanewise.core.dtypes import ARITHMETIC, CONVERTIBLE, require
+from lanewise.core.dtypes import ARITHMETIC, CONVERTIBLE, DType, require
 from lanewise.core.layout import dense_strides, order_of
 from lanewise.core.reductions import BatchNormProblem, GroupNormProblem, LayerNormProblem, LocalResponseProblem
 from lanewise.core.tensor import Tensor, merge_axes
 from lanewise.kernels.floats import bits_of_real
-from lanewise.kernels.local_response import LocalResponse, normalize_locally
+from lanewise.kernels.local_response import Gives, LocalResponse, normalize_locally
 from lanewise.kernels.map import Mapping
 from lanewise.primitives.folding import Measure, plan_normalization, plan_reduction, with_affine
 from lanewise.primitives.planner import Described, Destination, Outcome, Planner, box_blocks, count_blocks, view_of
@@ -49,6 +49,9 @@ class LayerNorm(NamedTuple):
     is_rms: bool
     normalized_shape: tuple[int, ...] | None
 
+    def epsilon(self, dtype: DType) -> float:
+        return 2.0 ** -max(dtype.mantissa, 23) if self.eps is None else self.eps
+
     def check(self, *tensors: Tensor) -> Outcome:
         x, *parameters = tensors
         source, shape = (self.names[1], parameters[0].shape) if parameters else ("x", x.shape[-1:])
@@ -62,8 +65,7 @@ class LayerNorm(NamedTuple):
     def plan(self, planner: Planner, problem: LayerNormProblem, destination: Destination, *tensors: Tensor) -> None:
         x = tensors[0]
         affine = {name: tensor.broadcast(x.shape) for name, tensor in zip(self.names[1:], tensors[1:], strict=True)}
-        eps = 2.0 ** -max(x.dtype.mantissa, 23) if self.eps is None else self.eps
-        measure = Measure("root mean square" if self.is_rms else "standardize", eps)
+        measure = Measure("root mean square" if self.is_rms else "standardize", self.epsilon(x.dtype))
         plan_normalization(planner, measure, x, range(problem.axis, len(x.shape)), destination, **affine)
 
 
@@ -122,6 +124,8 @@ class LocalResponseNorm(NamedTuple):
     alpha: float
     beta: float
     k: float
+    gives: Gives = "normalized"
+    """The gradient takes a "sum" over the windows that hold each channel."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -146,6 +150,7 @@ class LocalResponseNorm(NamedTuple):
         epilogue = destination.with_tensors(others).epilogue(-1)
         mapping = Mapping(tuple(map(Runtime, x.shape)), tuple(map(Runtime, block)), view_of(x, -1), epilogue, False)
         before, after = self.size // 2, (self.size - 1) // 2
+        before, after = (after, before) if self.gives == "sum" else (before, after)
         if self.size > min(_UNROLLED_WINDOW, planner.target.registers // 3):
             before, after = (Runtime(min(reach, problem.shape[1])) for reach in (before, after))
         spec = LocalResponse(
@@ -156,6 +161,7 @@ class LocalResponseNorm(NamedTuple):
             factor_bits=Runtime(bits_of_real(self.alpha / self.size)),
             offset_bits=Runtime(bits_of_real(self.k)),
             power_bits=None if self.beta == 0.75 else Runtime(bits_of_real(self.beta)),
+            gives=self.gives,
         )
         cycles = math.ceil(x.size / lanes) * (15 + 2 * min(self.size, problem.shape[1]))
         description = "sum of squares over a window of channels"

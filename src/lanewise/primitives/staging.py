@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,6 +44,17 @@ def with_dense_rows(planner: Planner, tensor: Tensor) -> Tensor:
     rank = len(tensor.shape)
     is_dense = tensor.strides[-1] == 1 or tensor.shape[-1] == 1 or not tensor.size
     return tensor if is_dense else in_order(planner, tensor, tuple(range(rank)), expand=[rank - 1])
+
+
+def as_axes(planner: Planner, tensor: Tensor, cuts: Sequence[int], dtype: DType | None = None) -> Tensor:
+    """With the axes between each two cuts merged into one, and no gaps along the last. It is copied if need be."""
+    ranges, every = list(itertools.pairwise([0, *cuts, len(tensor.shape)])), range(len(tensor.shape))
+    has_gaps = tensor.merge(*ranges[-1]).strides[-1] not in (0, 1)
+    if has_gaps or dtype not in (None, tensor.dtype) or not all(tensor.can_merge(*each) for each in ranges):
+        tensor = in_order(planner, tensor, tuple(every), every, dtype)
+    for each in reversed(ranges):
+        tensor = tensor.merge(*each)
+    return tensor
 
 
 @contextmanager

@@ -6,15 +6,16 @@ import math
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Runtime
-from lanewise.core.dtypes import INT32, WORD, dtype_named, require
-from lanewise.core.layout import order_of, tag_of
+from lanewise.core.dtypes import ARITHMETIC, INT32, WORD, dtype_named, require
+from lanewise.core.layout import dense_strides, order_of, tag_of
 from lanewise.core.problems import ReorderProblem
 from lanewise.core.program import IDENTITY
 from lanewise.core.tensor import Tensor, merge_axes
 from lanewise.kernels.map import Mapping
-from lanewise.kernels.take import IndexSearch, Taking, find_stray_index, map_taken
+from lanewise.kernels.take import IndexSearch, Scattering, Taking, find_stray_index, map_taken, scatter_add
 from lanewise.primitives.planner import Destination, Outcome, Planner, box_blocks, count_blocks, view_of
-from lanewise.primitives.reorder import TASK_ELEMENTS
+from lanewise.primitives.reorder import TASK_ELEMENTS, plan_copy, plan_zeros
+from lanewise.primitives.staging import as_axes
 
 INT64 = dtype_named("int64", 8)
 
@@ -66,6 +67,61 @@ class Take(NamedTuple):
         spec = Taking(mapping, view_of(indices), Runtime(x.shape[axis]), Runtime(x.strides[axis]))
         cycles = math.prod(source.shape[:-1]) * (8 + 3 * math.ceil(source.shape[-1] / planner.target.lanes))
         planner.add(map_taken, spec, tasks=count_blocks(source.shape, block), cycles=cycles, description="look up rows")
+
+
+class ScatterAdd(NamedTuple):
+    """The gradient of a lookup along an axis of this size."""
+
+    axis: int
+    size: int
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("dy", "indices")
+
+    def check(self, *tensors: Tensor) -> Outcome:
+        (dy, indices), stop = tensors, self.axis + len(tensors[1].shape)
+        require("dy", dy.dtype, ARITHMETIC)
+        require("indices", indices.dtype, (INT32, INT64))
+        if stop > len(dy.shape) or dy.shape[self.axis : stop] != indices.shape:
+            raise ValueError(
+                f"dy has shape {dy.shape}; from axis {self.axis} on it must have {indices.shape}, as indices"
+            )
+        shape = (*dy.shape[: self.axis], self.size, *dy.shape[stop:])
+        return Outcome(_as_copy(shape), shape, tuple(range(len(shape))), dy.dtype, values=1)
+
+    def plan(self, planner: Planner, problem: ReorderProblem, destination: Destination, *tensors: Tensor) -> None:
+        (dy, indices), axis, result = tensors, self.axis, destination.tensor
+        shape = math.prod(problem.shape[:axis]), self.size, math.prod(problem.shape[axis + 1 :])
+        dense = dense_strides(problem.shape, tuple(range(len(problem.shape))))
+        is_direct = (destination.program, result.dtype) == (IDENTITY, planner.real)
+        is_direct &= (
+            result.broadcast(result.shape).strides
+            == result.restride(result.shape, dense).broadcast(result.shape).strides
+        )
+        sums = result if is_direct else planner.reserve_workspace(result.size, planner.real)
+        if not dy.size:
+            plan_zeros(planner, sums.restride(result.shape, dense))
+        else:
+            dy = as_axes(planner, dy, (axis, axis + len(indices.shape)), planner.real if shape[2] == 1 else None)
+            _plan_scattering(
+                planner, dy, as_axes(planner, indices, ()), sums.restride(shape, dense_strides(shape, (0, 1, 2)))
+            )
+        if not is_direct:
+            plan_copy(planner, sums.restride(result.shape, dense), destination)
+
+
+def _plan_scattering(planner: Planner, dy: Tensor, indices: Tensor, sums: Tensor) -> None:
+    """Every block of rows reads all indices, so there are no more of them than the threads can use."""
+    (outer, rows, inner), lanes = sums.shape, planner.target.lanes
+    cycles = outer * (rows + 2 * indices.size) * (1 + inner / lanes)
+    tasks = planner.threads_for(cycles) * (4 if inner >= 4 * lanes else 1)
+    images = math.ceil(outer / tasks)
+    block = images, math.ceil(rows / math.ceil(tasks * images / outer)), inner
+    shape = Runtime(outer), Runtime(rows), 1 if inner == 1 else Runtime(inner)
+    views = view_of(dy, -1), view_of(_as_integers(indices))
+    spec = Scattering(shape, tuple(map(Runtime, block)), *views, Runtime(indices.size), view_of(sums, -1))
+    planner.add(scatter_add, spec, tasks=count_blocks(sums.shape, block), cycles=cycles, description="add into rows")
 
 
 class StrayIndex(NamedTuple):

@@ -32,21 +32,33 @@ def _power(g: Any, y: Any, base: Any, exponent: Any) -> tuple[Any, ...]:
     )
 
 
+def _by_slope(operation: str) -> Formula:
+    """The derivative shares its steps with the activation, and stands beside it among the kernels."""
+    return lambda g, y, x: (g * apply(f"{operation}_slope", x),)
+
+
 _FORMULAS: dict[str, Formula] = {
     "convert": lambda g, y, x: (g,),
     "add": lambda g, y, a, b: (g, g),
     "subtract": lambda g, y, a, b: (g, -g),
     "multiply": lambda g, y, a, b: (g * b, g * a),
-    "divide": lambda g, y, a, b: (g / b, -g * (a / b / b)),
+    "divide": lambda g, y, a, b: (g / b, -g * (y / b)),
     "negative": lambda g, y, x: (-g,),
     "absolute": lambda g, y, x: (g * apply("sign", x),),
     "maximum": lambda g, y, a, b: (_share(g, a, b), _share(g, b, a)),
     "minimum": lambda g, y, a, b: (_share(g, b, a), _share(g, a, b)),
+    "clip_below": lambda g, y, x, bound: (_where(x >= bound, g), _where(x < bound, g)),
+    "clip_above": lambda g, y, x, bound: (_where(x <= bound, g), _where(x > bound, g)),
+    "hardtanh": lambda g, y, x, low, high: (
+        _where((x <= low) | (x >= high), 0, g),
+        _where((x <= low) & (low < high), g),
+        _where((x >= high) | (low >= high), g),
+    ),
     "where": lambda g, y, condition, a, b: (None, _where(condition, g), _where(condition, 0, g)),
     **dict.fromkeys(("sign", "round", "floor", "ceil", "trunc"), lambda g, y, x: (None,)),
     "sqrt": lambda g, y, x: (g / (y + y),),
     "exp": lambda g, y, x: (g * y,),
-    "expm1": lambda g, y, x: (g * (y + 1),),
+    "expm1": lambda g, y, x: (g * apply("exp", x),),
     "log": lambda g, y, x: (g / x,),
     "log1p": lambda g, y, x: (g / (x + 1),),
     "tanh": lambda g, y, x: (g * (1 - y * y),),
@@ -56,6 +68,8 @@ _FORMULAS: dict[str, Formula] = {
     "cos": lambda g, y, x: (-g * apply("sin", x),),
     "power": _power,
     "relu": lambda g, y, x: (_where(y <= 0, 0, g),),
+    "relu6": lambda g, y, x: (_where((y <= 0) | (y >= 6), 0, g),),
+    **{name: _by_slope(name) for name in ("gelu", "gelu_tanh", "silu", "mish")},
     "prelu": lambda g, y, x, slope: (_where(x > 0, g, g * slope), _where(x > 0, 0, g * x)),
     "elu": lambda g, y, x, alpha: (
         _where(x > 0, g, g * (apply("exp", x) * alpha)),
@@ -74,7 +88,9 @@ def derivative(operation: str, arguments: int, place: int, keeps_zero: bool = Fa
 
     Its operands are the result and then the arguments. With `keeps_zero`, a zero cotangent gives zero at any slope.
     """
-    formula = _FORMULAS[operation]
+    formula = _FORMULAS.get(operation)
+    if formula is None:
+        raise TypeError(f"{operation} has no gradient; vjp cannot differentiate this pullback again")
     if formula(*[Expression("parameter")] * (2 + arguments))[place] is None:
         return None
 

@@ -51,10 +51,9 @@ class Halves:
         self._variables, self._settings, self._outputs = variables, settings, len(outputs)
         self._tape = Tape([each.node for each in variables], nodes[:differentiated], nodes[differentiated:])
         self._kept = self._read_by_backward(outputs[:differentiated])
-        results = [Traced(node, each.order) for node, each in zip(self._tape.outputs, outputs, strict=True)]
-        orders = {each.node: each.order for each in (*variables, *captured, *results)}
-        kept = [Traced(node, orders.get(node)) for node in self._kept]
-        self._forward = compile_graph([*variables, *captured], [*results, *kept], settings)
+        forms = [*(each.form for each in outputs), *[None] * len(self._kept)]
+        inputs = [each.node for each in (*variables, *captured)]
+        self._forward = Compiled(inputs, [*self._tape.outputs, *self._kept], forms, settings)
         self._backwards: dict[tuple[ArrayForm | None, ...], Compiled] = {}
 
     def _read_by_backward(self, outputs: Sequence[Traced]) -> list[Node]:

@@ -20,7 +20,7 @@ class Call(NamedTuple):
     """Which of them need a gradient."""
     dtype: np.dtype[Any]
     """Of the output. It is float32 where a bias or `post` follows an operator on narrower floats."""
-    output: Any = None
+    output: Any
     """Whatever a rule reads is kept in memory, so `post` is not fused into an operator whose rule reads this."""
     saved: tuple[Any, ...] = ()
     """The further arrays of a training forward."""

@@ -42,9 +42,9 @@ class Tape:
     def _forward(self, node: Node, old: Node) -> Node:
         if node.kind == "apply" and old in self._active:
             wanted = tuple(each in self._active for each in old.inputs)
-            call = Call(node.detail, tuple(map(Traced, node.inputs)), wanted, numpy_dtype(node.dtype))
+            call = Call(node.detail, tuple(map(Traced, node.inputs)), wanted, numpy_dtype(node.dtype), Traced(node))
             forward = TRAINING_FORWARDS.get(type(node.detail))
-            output, *saved = forward(call) if forward else [Traced(node)]
+            output, *saved = forward(call) if forward else [call.output]
             self._calls[old] = call._replace(output=output, saved=tuple(saved))
             node = output.astype(call.dtype).node
         self._values[old] = node

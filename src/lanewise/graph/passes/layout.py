@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lanewise.core.layout import Order, channel_order
+from lanewise.core.layout import Order, channel_order, order_of
 from lanewise.core.program import IDENTITY
 from lanewise.graph.constants import Evaluator, folded
 from lanewise.graph.nodes import VIEWS, Node, Stored
@@ -53,7 +53,7 @@ class Call(NamedTuple):
 class _Home(NamedTuple):
     """A node is, through these views from the outermost in, a result or a part of a concatenation."""
 
-    whole: Location | Node
+    whole: Location | Buffer | Node
     views: list[Node]
 
 
@@ -61,9 +61,10 @@ def lay_out(
     groups: Sequence[Fused],
     nodes: Sequence[Node],
     inputs: dict[Node, Location],
-    results: Sequence[tuple[Node, Location]],
+    results: Sequence[tuple[Node, Location | Buffer]],
     evaluate: Evaluator,
-) -> list[Call]:
+) -> tuple[list[Call], list[ArrayForm]]:
+    """A result that has only a buffer lies there densely, in the order that suits it. Gives each result's form."""
     layout = _Layout(groups, nodes, inputs, evaluate)
     for node, location in results:
         layout.offer(node, location)
@@ -72,9 +73,12 @@ def lay_out(
             layout.offer(node, part)
     for group in groups:
         layout.add(group)
-    for node, location in results:
+    forms = []
+    for node, wanted in results:
+        location = wanted if isinstance(wanted, Location) else layout.as_it_lies(node, wanted)
         layout.deliver(node, location)
-    return layout.calls
+        forms.append(location.form)
+    return layout.calls, forms
 
 
 def _only_joins(group: Fused) -> bool:
@@ -102,9 +106,9 @@ class _Layout:
         self._homes: dict[Node, _Home] = {}
         self._viewers = {node.inputs[0]: node for node in nodes if node.kind in ("transpose", "reshape")}
 
-    def offer(self, node: Node, whole: Location | Node) -> None:
+    def offer(self, node: Node, whole: Location | Buffer | Node) -> None:
         views = []
-        while is_invertible(node):
+        while is_invertible(node) and not isinstance(whole, Buffer):
             views.append(node)
             node = node.inputs[0]
         if node in self._stored:
@@ -122,6 +126,10 @@ class _Layout:
     def deliver(self, node: Node, location: Location) -> None:
         if node.size and not (found := self._locate(node)).coincides(location):
             self.calls.append(Call(copy_of(node), location, (found,)))
+
+    def as_it_lies(self, node: Node, buffer: Buffer) -> Location:
+        order = order_of(node.shape, self._locate(node).form.strides)
+        return Location(buffer, 0, dense_form(node.dtype, node.shape, order))
 
     def _locate(self, node: Node) -> Location:
         views = []
@@ -158,6 +166,8 @@ class _Layout:
         location: Location | None
         if isinstance(whole, Location):
             location = whole
+        elif isinstance(whole, Buffer):
+            location = Location(whole, 0, dense_form(node.dtype, node.shape, self._viewable_order(node, order)))
         else:
             for view in reversed(views):
                 order = tuple(map(view.detail.index, order) if view.kind == "transpose" else range(len(view.shape)))
