@@ -17,7 +17,7 @@ from lanewise.core.layout import dense_strides
 from lanewise.core.program import IDENTITY, Program
 from lanewise.core.scales import check_scale_shape
 from lanewise.core.tensor import Scaling, Tensor
-from lanewise.primitives.planner import Destination, Operator, Outcome, Packing, Planner, Setting, Traits
+from lanewise.primitives.planner import Destination, Operator, Outcome, Packing, Planner, Weights
 from lanewise.primitives.quantized import plan_quantized, stand_ins
 from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.native import NativeCall, bind
@@ -75,7 +75,7 @@ class Prepared(NamedTuple):
     plan: Plan
     packings: tuple[Packing, ...]
     arguments: tuple[Tensor, ...]
-    traits: tuple[Traits, ...] = ()
+    weights: tuple[Weights | None, ...] = ()
     """Of each step."""
 
 
@@ -150,19 +150,19 @@ def prepare(
     out: ArrayForm | None,
     forms: Sequence[ArrayForm],
     constants: int = 0,
-    setting: Setting | None = None,
+    in_graph: bool = False,
 ) -> Prepared:
     """Checks a call and plans it, without compiling. The last `constants` arrays never change."""
     outcome, real, result, destination, result_scaling, arguments = check_call(recipe, out, forms)
     last_slot = FIRST_INPUT_SLOT + len(forms)
     target = dataclasses.replace(settings.target, real_bits=real.bits, lane_bits=real.bits)
-    constant_slots = range(last_slot - constants, last_slot + 2 * (setting is not None))
-    planner = Planner(target, settings.threads, constant_slots, precision=settings.precision, setting=setting)
+    constant_slots = range(last_slot - constants, last_slot + 2 * in_graph)
+    planner = Planner(target, settings.threads, constant_slots, precision=settings.precision, in_graph=in_graph)
     if destination.tensor.size and (result_scaling or any(recipe.scalings)):
         plan_quantized(planner, recipe.operator, outcome, destination, result_scaling, arguments)
     elif destination.tensor.size:
         recipe.operator.plan(planner, outcome.problem, destination, *arguments)
-    return Prepared(outcome, result, planner.finish(), tuple(planner.packings), arguments, tuple(planner.traits))
+    return Prepared(outcome, result, planner.finish(), tuple(planner.packings), arguments, tuple(planner.weights))
 
 
 def _broadcast(operand: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -14,7 +14,6 @@ from lanewise.api.settings import Settings
 from lanewise.graph.constants import shared
 from lanewise.graph.passes.arena import plan_arena
 from lanewise.graph.passes.layout import Buffer, Call, Location
-from lanewise.primitives.planner import Setting
 from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.plan import FIRST_INPUT_SLOT, WORKSPACE_SLOT, Place, Plan, Step
 
@@ -36,7 +35,7 @@ def _prepared(
     kind: type, recipe: Recipe, settings: Settings, out: ArrayForm, forms: tuple[ArrayForm, ...], constants: int
 ) -> Prepared:
     """Most layers of a model are like another. `kind` is only a key, since operators are tuples."""
-    return prepare(recipe, settings, out, forms, constants, Setting())
+    return prepare(recipe, settings, out, forms, constants, in_graph=True)
 
 
 def _prepare(call: Call, settings: Settings) -> Prepared:
@@ -87,7 +86,7 @@ def lower(calls: Sequence[Call], settings: Settings, first_constant: int, furthe
         used = used_constants(prepared, settings.threads, FIRST_INPUT_SLOT + count, keys, _loader(fixed), shared)
         for slot in range(len(places), max(following + 1, *used, 0) + 1):
             places.append(place_constant(used[slot]) if slot in used else places[0])
-        for step, (weights, _) in zip(prepared.plan.steps, prepared.traits, strict=True):
+        for step, weights in zip(prepared.plan.steps, prepared.weights, strict=True):
             if weights and fetcher:
                 (index, slot), known = fetcher, steps[fetcher[0]].places
                 starts = [Place(places[each.slot].slot, places[each.slot].offset + each.offset) for each in weights]

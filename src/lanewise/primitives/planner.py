@@ -133,20 +133,8 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
             yield from _tensors_in(item)
 
 
-class Setting(NamedTuple):
-    """What a graph tells the planner of one of its calls."""
-
-    band: int | None = None
-    """If given, a task should make all the channels of about so many pixels, or rows of a product."""
-
-
-class Traits(NamedTuple):
-    """What a graph may want to know of a step."""
-
-    weights: tuple[Place, Place] | None = None
-    """Where its first two threads start to read."""
-    bands: tuple[tuple[int, ...], tuple[int, ...]] | None = None
-    """The sizes of its images and pixels, and those of a task's box of them, if each task makes one whole box."""
+Weights = tuple[Place, Place]
+"""Where the first two threads of a step start to read its constant factor."""
 
 
 class Planner:
@@ -157,11 +145,12 @@ class Planner:
         constant_slots: range = range(0),
         runs_once: bool = False,
         precision: str = "default",
-        setting: Setting | None = None,
+        in_graph: bool = False,
     ) -> None:
         """In a graph, the last two constant slots are for `Following`."""
-        self.in_graph, self.band = setting is not None, setting and setting.band
-        self.traits: list[Traits] = []
+        self.in_graph = in_graph
+        self.weights: list[Weights | None] = []
+        """Of each step."""
         self.allows_bfloat16, self.allows_transforms = precision == "bf16", precision != "strict"
         self.runs_once = runs_once
         """Then the time to compile counts for more than the time to run."""
@@ -192,7 +181,7 @@ class Planner:
         threads = min(tasks, self.threads_for(cycles))
         slots, size = frozenset(slots_of(spec)), scratch_bytes(scratch)
         self._steps.append(Step(source, tuple(parameters), slots, tasks, threads, size, cycles, description, rounds))
-        self.traits.append(Traits())
+        self.weights.append(None)
 
     def following(self, tasks: int, cycles: float) -> Following | None:
         """For a step that can fetch the weights of a later one."""
@@ -204,11 +193,7 @@ class Planner:
         offsets = start.offset, start.offset + panels // self._steps[-1].threads * panel_size
         first, second = (Place(start.slot, offset * start.dtype.itemsize) for offset in offsets)
         if self.is_constant(start):
-            self.traits[-1] = self.traits[-1]._replace(weights=(first, second))
-
-    def note_bands(self, sizes: Sequence[int], blocks: Sequence[int]) -> None:
-        if self._steps[-1].tasks == count_blocks(sizes, blocks):
-            self.traits[-1] = self.traits[-1]._replace(bands=(tuple(sizes), tuple(blocks)))
+            self.weights[-1] = first, second
 
     @property
     def real(self) -> DType:
