@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import lanewise as lw
 from benchmarks import (
+    compiled_models,
     conversions,
     convolutions,
     format_tags,
@@ -31,7 +32,7 @@ from benchmarks.report import Report
 from benchmarks.suites import Suite
 from lanewise.cli.problem_strings import Options
 
-_Case = TypeVar("_Case", side_by_side.Case, conversions.Case, models.Case, survey.Case)
+_Case = TypeVar("_Case", side_by_side.Case, conversions.Case, models.Case, compiled_models.Case, survey.Case)
 _PROBLEM_OPTIONS = ("mb", "alg", "stag", "dtag")
 _SUITES = suites.SUITES | convolutions.SUITES | gradients.SUITES
 _SUMMARIES = {
@@ -43,6 +44,7 @@ _SUMMARIES = {
     "overheads": f"costs apart from arithmetic; --filter chooses among {', '.join(overheads.PARTS)}",
     "tags": "no timing: our buffer against oneDNN's, for each of its format tags",
     "models": "whole ONNX models, against the faster of ONNX Runtime and OpenVINO",
+    "compile": "torch.compile with our back end, against eager PyTorch and Inductor",
     "resnet50": "the example's logits and time against PyTorch's",
 }
 
@@ -93,6 +95,8 @@ def _run(arguments: argparse.Namespace, report: Report) -> None:
         resnet50.run(report, pace)
     elif report.suite == "models":
         models.run(_sample(models.cases(arguments.held_out), arguments), report, pace)
+    elif report.suite == "compile":
+        compiled_models.run(_sample(compiled_models.cases(arguments.held_out), arguments), report, pace)
     elif report.suite == "tags":
         format_tags.run(report, arguments.filter)
     elif report.suite == "overheads":
