@@ -17,6 +17,8 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from lanewise.torch.decompositions import DECOMPOSITIONS
 from lanewise.torch.partition import Partition
 from lanewise.torch.region import log
+from lanewise.torch.saving import split_joint_graph
+from lanewise.torch.substitutes import substitute
 from lanewise.torch.translation import is_tensor
 
 Kind = Literal["inference", "forward", "backward"]
@@ -24,13 +26,18 @@ Kind = Literal["inference", "forward", "backward"]
 aten = torch.ops.aten
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
 
+# Dynamo asks for the back end before it traces, and has no setting that would hold for one back end alone.
+torch._dynamo.config.allow_rnn = True
+
 
 def backend(module: fx.GraphModule, examples: Sequence[Any], mode: str | None = None) -> Callable[..., Any]:
     """`mode` chooses among Inductor's ways of tuning, and means nothing here."""
+    substitute(module)
     compiler = aot_autograd(
         inference_compiler=functools.partial(_compile, "inference"),
         fw_compiler=functools.partial(_compile, "forward"),
         bw_compiler=functools.partial(_compile, "backward"),
+        partition_fn=split_joint_graph,
         decompositions=DECOMPOSITIONS,
     )
     return compiler(module, examples)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from lanewise.api.arrays import Array, numpy_dtype
 from lanewise.core.dtypes import BFLOAT16
@@ -50,3 +52,14 @@ def in_order(tensor: torch.Tensor, order: Order) -> torch.Tensor:
     if tensor.permute(order).is_contiguous():
         return tensor
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+
+
+def on_arrays(function: Callable[..., Sequence[Array]], *arguments: Any) -> list[torch.Tensor]:
+    """Calls a function of arrays on tensors. The results are row-major copies."""
+    results = []
+    for array in function(
+        *tree_map_only(torch.Tensor, lambda each: array_at(address_of(each), form_of(each)), arguments)
+    ):
+        results.append(tensor := torch.empty(array.shape, dtype=TORCH_DTYPES[array.dtype], device="cpu"))
+        array_at(address_of(tensor), form_of(tensor))[...] = array
+    return results

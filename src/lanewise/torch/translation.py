@@ -44,7 +44,8 @@ def translated(node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
     if node.target is operator.getitem:
         found = operator.getitem(*arguments)
     else:
-        rule, rest = RULES[node.target], node.target._schema.arguments[len(arguments) :]  # type: ignore[union-attr]
+        rule, schema = RULES[node.target], getattr(node.target, "_schema", None)
+        rest = schema.arguments[len(arguments) :] if schema else ()
         arguments = (*arguments, *(named.get(each.name, each.default_value) for each in rest))
         found = rule.function(NUMPY_DTYPES[expected.dtype], *arguments) if rule.is_typed else rule.function(*arguments)
     if isinstance(found, Traced) and expected.dtype.is_floating_point:

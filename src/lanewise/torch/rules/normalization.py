@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.api import normalization as lw
-from lanewise.api.elementwise import rsqrt, sqrt, where
+from lanewise.api.elementwise import sqrt, where
+from lanewise.api.grad.normalization import group_moments
 from lanewise.graph import Traced
 from lanewise.torch.rules.elementwise import DType, converted
 from lanewise.torch.rules.table import require_floats, rule, working_type
@@ -69,26 +70,16 @@ def _safe_softmax(dtype: DType, x: Traced, axis: int, _: Any) -> Any:
     return where(_reduce("max", dtype, x, axis, True) == -np.inf, 0, _softmax(lw.softmax, dtype, x, axis, None))
 
 
-def _moments(x: Any, axes: Sequence[int], keepdims: bool = False) -> tuple[Any, Any]:
-    mean, variance = (
-        lw.reduce(x, operation, tuple(axes), keepdims=keepdims, dtype=working_type(x.dtype))
-        for operation in ("mean", "var")
-    )
-    return mean, variance
-
-
 @rule("native_layer_norm")
 def _layer_norm(x: Any, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Any:
     require_floats(x, weight, bias)
-    mean, variance = _moments(x, range(-len(shape), 0), keepdims=True)
-    return lw.layer_norm(x, weight, bias, eps=eps, normalized_shape=tuple(shape)), mean, rsqrt(variance + eps)
+    return lw.layer_norm(x, weight, bias, eps=eps, normalized_shape=tuple(shape)), None, None
 
 
 @rule("native_group_norm")
-def _group_norm(x: Any, weight: Any, bias: Any, batch: int, _: int, __: int, groups: int, eps: float) -> Any:
+def _group_norm(x: Any, weight: Any, bias: Any, _: int, __: int, ___: int, groups: int, eps: float) -> Any:
     require_floats(x, weight, bias)
-    mean, variance = _moments(x.reshape(batch, groups, -1), [2])
-    return lw.group_norm(x, groups, weight, bias, eps=eps), mean, rsqrt(variance + eps)
+    return lw.group_norm(x, groups, weight, bias, eps=eps), *group_moments(x, groups, eps)[:2]
 
 
 @rule("_native_batch_norm_legit_no_training")

@@ -25,17 +25,21 @@ class Rule(NamedTuple):
 RULES: dict[Any, Rule] = {}
 
 
-def rule(names: str, *, typed: bool = False, view: bool = False) -> Callable[[Function], Function]:
+def rule(names: str | Callable[..., Any], *, typed: bool = False, view: bool = False) -> Callable[[Function], Function]:
     """A name with no overload stands for the default one."""
 
     def register(function: Function) -> Function:
-        for name in names.split():
-            space, _, name = name.rpartition("::")
-            path = name.split(".") if "." in name else (name, "default")
-            RULES[functools.reduce(getattr, path, getattr(torch.ops, space or "aten"))] = Rule(function, typed, view)
+        for target in map(_operator_named, names.split()) if isinstance(names, str) else [names]:
+            RULES[target] = Rule(function, typed, view)
         return function
 
     return register
+
+
+def _operator_named(name: str) -> Any:
+    space, _, name = name.rpartition("::")
+    path = name.split(".") if "." in name else (name, "default")
+    return functools.reduce(getattr, path, getattr(torch.ops, space or "aten"))
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
