@@ -31,6 +31,7 @@ _M_PERTURB = -6
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "quick: fast, on this CPU's own target, and needing no other program")
+    config.addinivalue_line("markers", "long: takes minutes or gigabytes, and runs only with -m long")
     if hasattr(config, "workerinput"):  # a worker inherits the environment, and so shares the cache
         return
     cache, patch = tempfile.TemporaryDirectory(prefix="lanewise-tests-"), pytest.MonkeyPatch()

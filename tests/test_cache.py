@@ -98,6 +98,25 @@ def test_the_default_folder_is_the_users_and_is_private(tmp_path, monkeypatch):
     assert store("kernel").parent.stat().st_mode & 0o077 == 0
 
 
+def test_a_user_without_a_home_needs_no_cache():
+    script = """
+        import pwd
+        for name in ("HOME", "XDG_CACHE_HOME", "LANEWISE_CACHE_DIR"):
+            os.environ.pop(name, None)
+        pwd.getpwuid = {}.__getitem__
+    """
+    assert run_python(script, CHECKED_CALL).stderr == ""
+
+
+def test_entries_are_private_in_a_folder_that_is_not(empty_cache):
+    assert store("kernel").stat().st_mode & 0o077 == 0
+
+
+def test_what_a_killed_process_left_half_written_is_trimmed(empty_cache):
+    run_python("os.replace = lambda *_: os._exit(9)", CHECKED_CALL, status=9)
+    assert clear_cache() == 1 and not any(empty_cache.iterdir())
+
+
 def test_trimming_removes_what_was_used_longest_ago(empty_cache):
     paths = [store(name) for name in "abcd"]
     for age, path in enumerate(paths):

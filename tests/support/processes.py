@@ -27,16 +27,16 @@ IN_A_CHILD = """
 """
 
 
-def run_python(*parts, status=0, **environment):
+def run_python(*parts, status=0, imports=_IMPORTS, timeout=_TIMEOUT_SECONDS, **environment):
     """Joins the parts after the usual imports, and requires the script to end with this status."""
-    script = "\n".join(map(textwrap.dedent, (_IMPORTS, *parts)))
+    script = "\n".join(map(textwrap.dedent, (imports, *parts)))
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")]))
     finished = subprocess.run(
         [sys.executable, "-X", "faulthandler", "-c", script],
         env={**os.environ, "PYTHONPATH": path, **environment},
         capture_output=True,
         text=True,
-        timeout=_TIMEOUT_SECONDS,
+        timeout=timeout,
     )
     assert finished.returncode == status, finished.stderr
     return finished

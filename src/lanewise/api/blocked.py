@@ -15,6 +15,8 @@ from lanewise.api.dispatch import Post, call_function
 from lanewise.core.layout import parse_layout
 from lanewise.primitives.blocked import BlockedReorder
 
+__all__ = ["Blocked"]
+
 
 class Blocked:
     """An array of `shape`, stored in the flat buffer `data` as a blocked format tag such as "nChw16c" says.

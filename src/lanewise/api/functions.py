@@ -22,6 +22,8 @@ from lanewise.primitives.matmul import InnerProduct, MatrixProduct
 from lanewise.primitives.pool import Pooling
 from lanewise.primitives.reorder import Reorder
 
+__all__ = ["adaptive_avg_pool", "avg_pool", "conv", "linear", "matmul", "max_pool", "reorder"]
+
 _INNER_PRODUCT, _MATRIX_PRODUCT = InnerProduct(), MatrixProduct()
 
 

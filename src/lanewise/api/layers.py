@@ -35,6 +35,8 @@ from lanewise.primitives.planner import Operator
 from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.native import NativeCall
 
+__all__ = ["AvgPool", "Conv", "Linear", "MaxPool"]
+
 _PLANS_PER_LAYER = 64
 _NO_SCALES = Scales((), None, None)
 

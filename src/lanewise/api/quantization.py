@@ -16,6 +16,8 @@ from lanewise.core.dtypes import QUANTIZED, require
 from lanewise.core.expression import Expression
 from lanewise.primitives.reorder import Reorder
 
+__all__ = ["Quantized", "dequantize", "quantize"]
+
 _COPY = Reorder()
 
 

@@ -10,9 +10,10 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from lanewise.core.window import integer
-from lanewise.runtime.cores import usable_cores
-from lanewise.runtime.pool import MAX_THREADS
+from lanewise.runtime.cores import MAX_THREADS, usable_cores
 from lanewise.targets import Target, host_target, named_target
+
+__all__ = ["get_num_threads", "precision", "set_num_threads", "target"]
 
 PRECISIONS = ("default", "strict", "bf16")
 

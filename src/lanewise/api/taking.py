@@ -13,6 +13,8 @@ from lanewise.api.quantized import Quantized
 from lanewise.core.window import MAX_WINDOW_VALUE, integer
 from lanewise.primitives.take import Take
 
+__all__ = ["take"]
+
 
 class IndexRangeError(IndexError, ValueError):
     @classmethod

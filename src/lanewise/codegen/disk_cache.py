@@ -21,7 +21,10 @@ _WRITES_PER_TRIM = 64
 
 
 def directory() -> Path:
-    return Path(os.environ.get("LANEWISE_CACHE_DIR") or platformdirs.user_cache_dir("lanewise")).expanduser()
+    try:
+        return Path(os.environ.get("LANEWISE_CACHE_DIR") or platformdirs.user_cache_dir("lanewise")).expanduser()
+    except RuntimeError:  # the user has no home, as in many containers
+        return Path(os.devnull)
 
 
 @functools.cache
@@ -29,7 +32,7 @@ def _generator_digest() -> bytes:
     """Changes with every file that can change generated code."""
     digest, package = hashlib.sha256(LLVM_VERSION.encode()), Path(__file__).parent.parent
     for layer in ("core", "targets", "codegen", "runtime", "kernels"):
-        for path in sorted((package / layer).glob("*.py")):
+        for path in sorted((package / layer).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.digest()
 
@@ -55,11 +58,14 @@ def fetch(description: str, build: Callable[[], bytes]) -> bytes:
 
 def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="partial-", dir=path.parent) as folder:
-        partial = Path(folder, path.name)
-        partial.write_bytes(content)
-        partial.chmod(0o600)
-        partial.replace(path)
+    # With the suffix, what a killed process leaves behind is trimmed like any entry.
+    descriptor, partial = tempfile.mkstemp(_SUFFIX, "partial-", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
 
 
 def entries() -> dict[Path, os.stat_result]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from lanewise.codegen.function import Function, Module
@@ -124,6 +125,9 @@ class Source(NamedTuple):
     target: Target
 
     def __str__(self) -> str:
+        """Differs wherever the code does. The disk cache knows the text of lanewise's own generators, and no others."""
+        if not (isinstance(self.generator, FunctionType) and self.generator.__module__.startswith("lanewise.kernels.")):
+            return f"{self.trace()} {self.target!r}"
         return f"{self.generator.__module__}.{self.generator.__qualname__} {self.spec!r} {self.target!r}"
 
     def trace(self) -> Module:

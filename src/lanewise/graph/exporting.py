@@ -21,6 +21,8 @@ from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.plan import FIRST_INPUT_SLOT, Plan
 from lanewise.targets import named_target
 
+__all__ = ["export"]
+
 _C_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 

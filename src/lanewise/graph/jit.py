@@ -21,6 +21,8 @@ from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.native import Keeper, NativeCall
 from lanewise.targets import is_emulated
 
+__all__ = ["jit"]
+
 _MOST_SPECIALISATIONS = 256
 
 

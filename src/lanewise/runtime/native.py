@@ -19,10 +19,11 @@ from lanewise.codegen.compiler import Library, compile_object, llvm_lock
 from lanewise.codegen.function import Module
 from lanewise.codegen.kernel import ENTRY
 from lanewise.codegen.loading import load
+from lanewise.runtime import interruption
 from lanewise.runtime.entry import EXPORTS, CallRecord, Signature, define_entry
 from lanewise.runtime.memory import ArrayForm, address_in, aligned_zeros
 from lanewise.runtime.plan import FIRST_INPUT_SLOT, Plan
-from lanewise.runtime.pool import define_pool, plan_words, pool_bytes
+from lanewise.runtime.pool import PlanRecord, define_pool, plan_words, pool_bytes
 from lanewise.targets import baseline_of, host_target
 
 NativeCall = Callable[..., Any]
@@ -152,10 +153,20 @@ def bind(
         result_bytes=math.prod(result.shape) * result.dtype.itemsize,
         result_dtype=id(result.dtype),
         releases_gil=sum(step.cycles for step in plan.steps) >= _HOLD_GIL_BELOW_CYCLES,
-        plan=address_of(words),
         signatures=address_of(signature_words),
         **runtime.shared_fields,
     )
-    record = np.array([*call_words, *in_slots], np.int64)
-    call: NativeCall = runtime.new_function(ctypes.addressof(runtime.method), (record, kept), None)
-    return call
+
+    def new_call() -> tuple[NativeCall, Callable[[], None]]:
+        """And what stops it for good."""
+        record, own_plan = np.array([*call_words, *in_slots], np.int64), np.array(words, np.int64)
+        record[CallRecord.offsets["plan"]] = address_in(own_plan)
+        call = runtime.new_function(ctypes.addressof(runtime.method), (record, own_plan, kept), None)
+        return call, functools.partial(own_plan.put, PlanRecord.offsets["is_stopped"], 1)
+
+    def long_call(*arguments: Any) -> Any:
+        call, stop = new_call()
+        return interruption.run_interruptibly(functools.partial(call, *arguments), stop)
+
+    is_long = sum(step.cycles / step.threads for step in plan.steps if step.tasks) >= interruption.LONG_CYCLES
+    return long_call if is_long else new_call()[0]

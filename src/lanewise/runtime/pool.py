@@ -17,10 +17,10 @@ from lanewise.codegen.kernel import NO_KEY
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, I32, I64, Type
 from lanewise.codegen.values import Index, Value, minimum, select
+from lanewise.runtime.cores import MAX_THREADS
 from lanewise.runtime.plan import MAX_SLOTS, WORKSPACE_SLOT, Plan
 from lanewise.runtime.records import Record
 
-MAX_THREADS = 1024
 SPIN_NANOSECONDS = 500_000
 _SPINS_PER_YIELD = 512
 _SPINS_BEFORE_TAKING_OVER = 64  # even a look at another thread's claim costs that thread a cache miss
@@ -33,11 +33,11 @@ _INSIDE = _OPEN - 1
 _SERIAL = 1 << 21
 
 
-class PlanRecord(Record, layout="steps scratch_bytes workspace_bytes keeper times"):
+class PlanRecord(Record, layout="steps scratch_bytes workspace_bytes keeper times is_stopped"):
     """A StepRecord follows for each step.
 
     `keeper` is null, or points to a word that holds the workspace between calls. `times` is null, or points to where
-    the clock is noted before each step and after the last.
+    the clock is noted before each step and after the last. Once `is_stopped` is set, no further task begins.
     """
 
 
@@ -51,7 +51,7 @@ class _PlaceRecord(Record, layout="slot offset"):
 
 class PoolRecord(
     Record,
-    layout="gate function parameters tasks rounds arguments threads scratch_bytes float_mode is_closing:7 "
+    layout="gate function parameters tasks rounds arguments threads scratch_bytes float_mode plan is_closing:6 "
     "busy workers:15",
 ):
     """A Seat follows for each thread. The first is the caller's."""
@@ -75,7 +75,7 @@ def define_pool(module: Module) -> None:
     _define_rounds(module.function("work_in_rounds", [ADDRESS, I64, ADDRESS]))
     _define_work(module.function("work", [ADDRESS, I64, ADDRESS]))
     _define_worker(module.function("worker", [ADDRESS], ADDRESS))
-    _define_share(module.function("share_step", [ADDRESS, ADDRESS, ADDRESS, ADDRESS, I64]))
+    _define_share(module.function("share_step", [ADDRESS] * 5))
     _define_locate(module.function("locate", [ADDRESS, ADDRESS, ADDRESS], ADDRESS))
     _define_run(module.function("run_plan", [ADDRESS, ADDRESS, ADDRESS, ADDRESS], I64))
 
@@ -176,9 +176,10 @@ def _wake(k: Function, seat: Seat) -> None:
         k.call("pthread_cond_signal", I32, seat.field("condition").address)
 
 
-def _run_task(k: Function, step: Record, arguments: Value, task: Index, scratch: Value) -> None:
+def _run_task(k: Function, plan: PlanRecord, step: Record, arguments: Value, task: Index, scratch: Value) -> None:
     function, parameters = step["function"].to(ADDRESS), step["parameters"].to(ADDRESS)
-    k.call(function, None, arguments, parameters, k.coerce(task, I64), scratch)
+    with k.when(plan.field("is_stopped").atomic_load() == 0):
+        k.call(function, None, arguments, parameters, k.coerce(task, I64), scratch)
 
 
 def _define_work(k: Function) -> None:
@@ -193,7 +194,7 @@ def _define_work(k: Function) -> None:
         for _ in k.repeat(lambda seat=seat: seat.field("next").atomic_load() < seat["stop"]):  # type: ignore[misc]
             task = seat.field("next").atomic("add", 1)
             with k.when(task < seat["stop"]):
-                _run_task(k, pool, arguments, task, scratch)
+                _run_task(k, PlanRecord(pool["plan"]), pool, arguments, task, scratch)
 
 
 def _define_rounds(k: Function) -> None:
@@ -209,7 +210,7 @@ def _define_rounds(k: Function) -> None:
             claimed = seat.field("claimed")
             with k.when(claimed.atomic_load() == round), k.when(claimed.atomic("max", round + 1) == round):
                 for task in k.range(seat["next"], seat["stop"]):
-                    _run_task(k, pool, arguments, round * pool["tasks"] + task, scratch)
+                    _run_task(k, PlanRecord(pool["plan"]), pool, arguments, round * pool["tasks"] + task, scratch)
                 seat.field("finished").atomic("xchg", round + 1)
                 last_takeover.value = select(seat.address == _seat(pool, number).address, last_takeover.value, round)
             for _ in k.repeat(unfinished):
@@ -298,7 +299,7 @@ def _hire(k: Function, pool: PoolRecord, wanted: Value) -> None:
 
 def _define_share(k: Function) -> None:
     pool, step = PoolRecord(k.parameters[0]), StepRecord(k.parameters[1])
-    arguments, scratch, scratch_bytes = k.parameters[2:]
+    arguments, scratch, plan = k.parameters[2], k.parameters[3], PlanRecord(k.parameters[4])
     _hire(k, pool, step["threads"] - 1)
     threads, tasks, gate = minimum(step["threads"], pool["workers"] + 1), step["tasks"], pool.field("gate")
     for number in k.range(threads):
@@ -308,7 +309,8 @@ def _define_share(k: Function) -> None:
             seat["claimed"] = seat["finished"] = 0
     for name in ("function", "parameters", "tasks", "rounds"):
         pool[name] = step[name]
-    pool["arguments"], pool["threads"], pool["scratch_bytes"] = arguments, threads, scratch_bytes
+    pool["arguments"], pool["threads"], pool["plan"] = arguments, threads, plan.address
+    pool["scratch_bytes"] = plan["scratch_bytes"]
     _save_float_mode(k, pool.field("float_mode"))  # or the bits would depend on which thread ran a task
     gate.atomic("add", _SERIAL + _OPEN)
     for number in k.range(1, threads):
@@ -369,9 +371,9 @@ def _define_run(k: Function) -> None:
             if is_alone:
                 Pointer(scratch, I64)[0] = NO_KEY
                 for task in k.range(step["tasks"] * step["rounds"]):
-                    _run_task(k, step, arguments, task, scratch)
+                    _run_task(k, plan, step, arguments, task, scratch)
             else:
-                k.call("share_step", None, pool.address, step.address, arguments, scratch, plan["scratch_bytes"])
+                k.call("share_step", None, pool.address, step.address, arguments, scratch, plan.address)
                 pool.field("busy").atomic("xchg", 0)
     note_time(plan["steps"])
     with k.when(plan["workspace_bytes"] > 0):
