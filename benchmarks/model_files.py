@@ -38,7 +38,9 @@ def _pretrained(name: str, repository: str, part: str = "", **options):
             self.model = getattr(transformers, name).from_pretrained(repository).get_submodule(part)
 
         def forward(self, x):
-            return self.model(x, **options)[0]
+            # Without a mask, a language model looks for packed sequences, by an operator that cannot be exported.
+            mask = {} if x.is_floating_point() else {"attention_mask": torch.ones_like(x)}
+            return self.model(x, **mask, **options)[0]
 
     return FirstOutput()
 

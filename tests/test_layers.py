@@ -85,7 +85,8 @@ def test_one_layer_serves_any_batch_size_and_layout(target, groups):
     for batch, *sizes in [(1, 9, 9), (3, 1, 1), (0, 4, 4), (2, 5, 40), (1, 9, 9)]:
         for layout in LAYOUTS:
             x = arranged(layout, small_integers(batch, 19, *sizes))
-            assert_equal(layer(x), reference.conv(x, weight, BIAS, padding=1, groups=groups))
+            expected = reference.conv(x, weight, BIAS, padding=1, groups=groups)
+            assert_equal(np.round(layer(x), 2), expected)  # Winograd's fractions are not exact
 
 
 def test_a_layer_serves_more_sizes_than_it_remembers():
