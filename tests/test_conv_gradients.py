@@ -12,17 +12,12 @@ from support.dtypes import bf16, f32, f64
 from support.gradients import check_gradients, torch
 from support.strategies import CHANNELS, forms, one_of, windows
 from support.targets import strictly_on
-from support.window_gradients import assert_accurate, check_conv_gradients
+from support.window_gradients import assert_accurate, check_conv_gradients, result_shape
 
 import lanewise as lw
 from lanewise.api.grad import convolution as grad
-from lanewise.core.window import make_window
 
 F = torch.nn.functional
-
-
-def result_shape(x, weight, stride=1, padding=0, dilation=1, groups=1):
-    return (x[0], weight[0], *(axis.out for axis in make_window(weight[2:], stride, padding, dilation).over(x[2:])))
 
 
 @st.composite

@@ -14,6 +14,10 @@ def tensor(array):
     return torch.tensor(np.array(array, np.float64), requires_grad=True)
 
 
+def result_shape(x, weight, stride=1, padding=0, dilation=1, groups=1):
+    return (x[0], weight[0], *(axis.out for axis in make_window(weight[2:], stride, padding, dilation).over(x[2:])))
+
+
 def torch_conv(x, weight, *, stride=1, padding=0, dilation=1, groups=1):
     """With any padding that `conv` takes."""
     window = make_window(tuple(weight.shape[2:]), stride, padding, dilation)

@@ -55,20 +55,44 @@ class Box(NamedTuple):
             yield [first + step for (first, _), step in zip(self.ranges, [*steps, 0], strict=True)], length
 
 
-def stage(k: Kernel, images: Images, leading: Sequence[Index], channels: Range, box: Box) -> None:
-    """Transposes may write whole squares, so the box needs room for a vector's worth of further pixels.
+class Pixels(NamedTuple):
+    """A stretch of pixels in an array."""
 
-    The pitch holds whole vectors, unless there is at most one.
-    """
+    start: Pointer
+    strides: tuple[Index, Index]
+    """From pixel to pixel, and from channel to channel."""
+    length: Index
+    channels: Index
+    transposed_step: int | None
+
+    @property
+    def matrix(self) -> Matrix:
+        if self.transposed_step:
+            return Matrix(self.start, self.strides[1], self.channels, self.length, self.transposed_step)
+        return Matrix(self.start, self.strides[0], self.length, self.channels, self.strides[1])
+
+    def copy_to(self, k: Kernel, place: Pointer, pitch: Index) -> None:
+        """Transposes may write whole squares, so there must be room for a vector's worth of further pixels.
+
+        The pitch holds whole vectors, unless there is at most one.
+        """
+        (transpose_into if self.transposed_step else copy_lines)(k, self.matrix, place, pitch)
+
+
+def stretches(
+    k: Kernel, images: Images, leading: Sequence[Index], channels: Range, box: Box
+) -> Iterator[tuple[list[Index], Pixels]]:
+    """Those that make a box, each with its first position."""
     *strides, step = images.view.strides[len(leading) :]
     source = k.array(images.view) + offset_of([*leading, channels[0]], [*images.view.strides[: len(leading)], step])
-    count = channels[1] - channels[0]
     for position, length in box.lines(k, strides):
-        line, place = source + offset_of(position, strides), box.start + box.offset(position)
-        if images.transposed_step:
-            transpose_into(k, Matrix(line, step, count, length, images.transposed_step), place, box.pitch)
-        else:
-            copy_lines(k, Matrix(line, strides[-1], length, count, step), place, box.pitch)
+        start = source + offset_of(position, strides)
+        yield position, Pixels(start, (strides[-1], step), length, channels[1] - channels[0], images.transposed_step)
+
+
+def stage(k: Kernel, images: Images, leading: Sequence[Index], channels: Range, box: Box) -> None:
+    for position, pixels in stretches(k, images, leading, channels, box):
+        pixels.copy_to(k, box.start + box.offset(position), box.pitch)
 
 
 def clear(k: Kernel, start: Pointer, size: Index) -> None:

@@ -12,21 +12,28 @@ from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.shuffles import pick
 from lanewise.codegen.types import I64
-from lanewise.codegen.values import Index, ceil_div, maximum, minimum, select
-from lanewise.kernels.boxes import Box, clear, stage
+from lanewise.codegen.values import Index, Truth, ceil_div, maximum, minimum, select
+from lanewise.kernels.boxes import Box, clear, stage, stretches
 from lanewise.kernels.correlation import Block, Correlation, Scratch, SmallGroups, Sums
+from lanewise.kernels.fetch_list import FetchList
 from lanewise.kernels.fold import Accumulator, Fold, settle
 from lanewise.kernels.sweep import Range, flat_index
 from lanewise.kernels.tiles import Factors, Run, outer_tile, tile_heights
 
 
 def correlate(k: Kernel, spec: Correlation) -> None:
+    if spec.alarm:
+        with k.when(k.array(spec.alarm)[0] == 0):
+            k.leave()
     task = _Task(k, spec)
-    block = task.block
-    clear(k, block.memory, spec.sums.size)
-    for chunk in task.chunks():
+    block, (first, stop) = task.block, task.block.share(math.prod(task.chunk_grid))
+    clear(k, task.scratch.sums, spec.sums.size)
+    for number in k.range(first, stop):
+        chunk = task.chunk(number)
+        task.list_fetches(number + 1, stop)
         for taps in task.tap_boxes():
-            a = task.stage_a(chunk, taps)
+            a = task.box_of_a(chunk, taps)
+            stage(k, spec.a, [block.group], task.a_channels, a)
             for panel in k.range(block.panels):
                 b = Box(chunk, task.scratch.b, spec.sums.panel)
                 stage(k, spec.b, [block.group], block.columns_of(panel), b)
@@ -35,40 +42,73 @@ def correlate(k: Kernel, spec: Correlation) -> None:
                         task.multiply_lanes(a, b, panel, outer, taps[-1], spec.small_groups)
                     else:
                         task.multiply_rows(a, b, panel, outer, taps[-1])
-    block.write()
+    for panel in k.range(block.panels):
+        block.write(panel, task.sums_at(panel, [0] * len(spec.sweeps)))
 
 
 def add_products(
-    k: Kernel, spec: Sums, factors: Factors, rows: Index, width: Index, sums: Pointer, stride: Index
+    k: Kernel,
+    spec: Sums,
+    factors: Factors,
+    shape: tuple[Index, Index],
+    sums: Pointer,
+    stride: Index,
+    fetches: FetchList,
+    is_first: Truth = False,
 ) -> None:
-    """So many rows follow the one in `factors`, side by side, and a panel has `width` columns."""
+    """To so many rows and columns of one panel. The rows follow the one in `factors`, side by side."""
     whole = spec.panel // k.lanes
-    for is_whole in k.cases(spec.last_vectors == whole or width == spec.panel):
-        for first, height in tile_heights(k, 0, rows, spec.tile_rows):
+    for is_whole in k.cases(spec.last_vectors == whole or shape[1] == spec.panel):
+        for first, height in tile_heights(k, 0, shape[0], spec.tile_rows):
             a, place = factors.rows[0] + first, sums + first * stride
+            fetches.take_turn()
             for count in k.switch(height, range(1, spec.tile_rows + 1)):
                 own = factors._replace(rows=[a + m for m in range(count)])
                 if count >= spec.tile_rows - 1:
                     own = own._replace(unroll=k.target.unroll)
-                for m, vectors in enumerate(outer_tile(k, own, [None] * (whole if is_whole else spec.last_vectors))):
-                    for n, vector in enumerate(vectors):
-                        total = place + m * stride + n * k.lanes
-                        total.store(total.load() + vector)
+                tile = outer_tile(k, own, [None] * (whole if is_whole else spec.last_vectors))
+                for replaces in k.cases(is_first):
+                    for m, vectors in enumerate(tile):
+                        for n, vector in enumerate(vectors):
+                            total = place + m * stride + n * k.lanes
+                            total.store(vector if replaces else total.load() + vector)
 
 
 class _Task:
     def __init__(self, k: Kernel, spec: Correlation) -> None:
         self.k, self.spec = k, spec
         self.scratch = Scratch(*(each.of(k.real) for each in k.scratch(spec.scratch_sizes(k.lanes, k.real.bytes))))
-        self.block = Block(k, spec.sums, self.scratch.sums)
+        self.block, self.fetches = Block(k, spec.sums), FetchList(k, self.scratch.fetch_list)
+        self.sizes = [spec.images, *(sweep.out for sweep in spec.sweeps)]
+        self.blocks = [spec.image_block, *(sweep.block for sweep in spec.sweeps)]
+        self.chunk_grid, self.a_channels = list(map(ceil_div, self.sizes, self.blocks)), self.block.rows
+        if small := spec.small_groups:
+            first, stop = self.block.columns
+            self.a_channels = first // small.outputs * small.inputs, stop // small.outputs * small.inputs
 
-    def chunks(self) -> Iterator[list[Range]]:
-        k, spec = self.k, self.spec
-        sizes = [spec.images, *(sweep.out for sweep in spec.sweeps)]
-        blocks = [spec.image_block, *(sweep.block for sweep in spec.sweeps)]
-        counts = list(map(ceil_div, sizes, blocks))
-        for number in k.range(*self.block.share(math.prod(counts))):
-            yield list(map(k.block, k.unravel(number, counts), blocks, sizes))
+    def chunk(self, number: Index) -> list[Range]:
+        return list(map(self.k.block, self.k.unravel(number, self.chunk_grid), self.blocks, self.sizes))
+
+    def list_fetches(self, number: Index, stop: Index) -> None:
+        k, spec, block = self.k, self.spec, self.block
+        self.fetches.clear()
+        with k.when(number < stop):
+            chunk = self.chunk(number)
+            a, b = self.box_of_a(chunk, self._last_taps()), Box(chunk, self.scratch.b, 0)
+            for images, channels, box in ((spec.a, self.a_channels, a), (spec.b, block.columns, b)):
+                for _, pixels in stretches(k, images, [block.group], channels, box):
+                    self.fetches.add(pixels)
+            last = spec.sweeps[-1].kernel
+            if spec.small_groups:
+                tiles = ceil_div(last, spec.small_groups.tile_taps) * spec.small_groups.inputs
+                tiles *= math.prod(stop - first for first, stop in chunk[:-1])
+            else:
+                rows = block.height * (last if spec.joins_taps else 1)
+                tiles = ceil_div(rows, spec.sums.tile_rows) * (1 if spec.joins_taps else last)
+            self.fetches.spread_over(block.panels * spec.sums.taps // last * tiles)
+
+    def _last_taps(self) -> list[Range]:
+        return [((s.kernel - 1) * apart, s.kernel) for s, apart in zip(self.spec.sweeps, self.spec.apart, strict=True)]
 
     def tap_boxes(self) -> Iterator[list[Range]]:
         """The taps that share a box of `a`."""
@@ -76,15 +116,9 @@ class _Task:
         for firsts in self.k.grid([(0, s.kernel, step) for s, step in zip(self.spec.sweeps, steps, strict=True)]):
             yield [(first, first + step) for first, step in zip(firsts, steps, strict=True)]
 
-    def stage_a(self, chunk: list[Range], taps: list[Range]) -> Box:
-        spec, channels = self.spec, self.block.rows
-        if small := spec.small_groups:
-            first, stop = self.block.columns
-            channels = first // small.outputs * small.inputs, stop // small.outputs * small.inputs
-        inputs = [sweep.inputs(*part, own) for sweep, part, own in zip(spec.sweeps, chunk[1:], taps, strict=True)]
-        box = Box([chunk[0], *inputs], self.scratch.a, spec.pitch)
-        stage(self.k, spec.a, [self.block.group], channels, box)
-        return box
+    def box_of_a(self, chunk: list[Range], taps: list[Range]) -> Box:
+        inputs = [sweep.inputs(*part, own) for sweep, part, own in zip(self.spec.sweeps, chunk[1:], taps, strict=True)]
+        return Box([chunk[0], *inputs], self.scratch.a, self.spec.pitch)
 
     def _meeting(self, b: Box, axis: int, tap: Index) -> Range:
         """The chunk's pixels along an axis at which a tap lies in the input."""
@@ -108,8 +142,10 @@ class _Task:
         table = self.scratch.runs.of(I64)
         return (Run(table[2 * run], table[2 * run + 1], length) for run in self.k.range(count))
 
-    def _sums(self, panel: Index, taps: Sequence[Index]) -> Pointer:
-        return self.block.at(panel, flat_index(taps, [sweep.kernel for sweep in self.spec.sweeps]))
+    def sums_at(self, panel: Index, taps: Sequence[Index]) -> Pointer:
+        spec, block, tap = self.spec.sums, self.block, flat_index(taps, [sweep.kernel for sweep in self.spec.sweeps])
+        sums: Pointer = self.scratch.sums
+        return sums + panel * spec.taps * block.height * spec.panel + tap * block.tap_stride
 
     def multiply_rows(self, a: Box, b: Box, panel: Index, outer: Sequence[Index], taps: Range) -> None:
         k, spec, block, sweep = self.k, self.spec, self.block, self.spec.sweeps[-1]
@@ -119,13 +155,13 @@ class _Task:
             else ((self._meeting(b, len(outer), tap), (tap, tap + 1)) for tap in k.range(*taps))
         )
         for (left, right), (tap, stop) in parts:
-            count, (first, last) = self._list_runs(a, b, [*outer, tap], left), block.columns_of(panel)
+            count = self._list_runs(a, b, [*outer, tap], left)
             with k.when((count > 0) & (left < right)), k.apart():
                 runs = lambda: self._runs(count, right - left)  # noqa: B023, E731
                 factors = Factors([a.start], sweep.stride * a.pitch, b.start, b.pitch, 1, runs, None)
                 rows = block.height * (stop - tap if spec.joins_taps else 1)
-                sums = self._sums(panel, [*outer, tap])
-                add_products(k, spec.sums, factors, rows, last - first, sums, block.row_stride)
+                sums = self.sums_at(panel, [*outer, tap])
+                add_products(k, spec.sums, factors, (rows, block.width_of(panel)), sums, block.row_stride, self.fetches)
 
     def multiply_lanes(
         self, a: Box, b: Box, panel: Index, outer: Sequence[Index], taps: Range, groups: SmallGroups
@@ -144,6 +180,7 @@ class _Task:
                 spread = [lane // groups.outputs * groups.inputs + member for lane in range(k.lanes)]
                 totals = [[Accumulator(k, Fold("dot")) for _ in offsets] for _ in meetings]
                 for run in self._runs(count, right - left):
+                    self.fetches.take_turn()
                     for x in k.range(run.length):
                         pixel = source + run.a_offset + x * sweep.stride * a.pitch
                         factors = [(b.start + run.b_offset + x * b.pitch + offset).load() for offset in offsets]
@@ -155,6 +192,6 @@ class _Task:
                                 settle(k, totals[tap])
                 for tap, row in enumerate(totals):
                     with k.when(first + tap < taps[1]):
-                        sums = self._sums(panel, [*outer, first + tap]) + member * self.block.row_stride
+                        sums = self.sums_at(panel, [*outer, first + tap]) + member * self.block.row_stride
                         for offset, total in zip(offsets, row, strict=True):
                             (sums + offset).store((sums + offset).load() + total.total)

@@ -8,11 +8,12 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, NamedTuple
 
-from lanewise.codegen.kernel import Kernel
+from lanewise.codegen.kernel import Kernel, View
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.values import Index, ceil_div, minimum
 from lanewise.kernels.boxes import Images
 from lanewise.kernels.epilogue import Epilogue, Site
+from lanewise.kernels.fetch_list import LIST_BYTES
 from lanewise.kernels.sweep import Range, Sweep
 from lanewise.kernels.transpose import Matrix, transposed_vectors
 
@@ -47,10 +48,10 @@ class Sums(NamedTuple):
 
 
 class Block:
-    """A task's sums in scratch memory, a panel at a time."""
+    """A task's rows and columns. In scratch memory, the sums of each panel lie together."""
 
-    def __init__(self, k: Kernel, spec: Sums, memory: Pointer) -> None:
-        self._k, self._spec, self.memory = k, spec, memory
+    def __init__(self, k: Kernel, spec: Sums) -> None:
+        self._k, self._spec = k, spec
         counts = [spec.splits, spec.groups, ceil_div(spec.rows, spec.row_block)]
         self.split, self.group, row, column = k.unravel(k.task, [*counts, ceil_div(spec.columns, spec.column_block)])
         self.rows = k.block(row, spec.row_block, spec.rows)
@@ -69,16 +70,16 @@ class Block:
         first = self.columns[0] + panel * self._spec.panel
         return first, minimum(first + self._spec.panel, self.columns[1])
 
-    def at(self, panel: Index, tap: Index = 0) -> Pointer:
-        return self.memory + panel * self._spec.taps * self.height * self._spec.panel + tap * self.tap_stride
+    def width_of(self, panel: Index) -> Index:
+        first, stop = self.columns_of(panel)
+        return stop - first
 
-    def write(self) -> None:
-        k, spec = self._k, self._spec
+    def write(self, panel: Index, memory: Pointer) -> None:
+        k, spec, (left, right) = self._k, self._spec, self.columns_of(panel)
         taps, inside = (1, spec.taps) if spec.lanes == "rows and taps" else (spec.taps, 1)
-        origin = Site.origin(k, spec.epilogue).at(self.split, self.group).moved(_ROW, self.rows[0] * inside)
-        for panel, tap in k.grid([(0, self.panels), (0, taps)]):
-            (left, right), sums = self.columns_of(panel), self.at(panel, tap)
-            corner = origin.moved(_COLUMN, left).moved(_TAP, tap)
+        origin = Site.origin(k, spec.epilogue).at(self.split, self.group, left).moved(_ROW, self.rows[0] * inside)
+        for tap in k.range(taps):
+            sums, corner = memory + tap * self.tap_stride, origin.moved(_TAP, tap)
             if spec.lanes == "columns":
                 for row in k.range(self.height):
                     for column, count in k.chunks(0, right - left, k.lanes):
@@ -101,6 +102,7 @@ class SmallGroups(NamedTuple):
 class Scratch(NamedTuple):
     """The blocks of a thread's scratch memory: their sizes in bytes, or pointers to them."""
 
+    fetch_list: Any
     runs: Any
     sums: Any
     a: Any
@@ -125,10 +127,13 @@ class Correlation(NamedTuple):
     joins_taps: bool
     """There are few rows, so a tile takes those of several taps along the width."""
     small_groups: SmallGroups | None
+    alarm: View | None
+    """If there is one, the kernel runs only when an earlier step has raised it."""
 
     def scratch_sizes(self, lanes: int, itemsize: int) -> Scratch:
         lines = self.image_block * math.prod(sweep.block for sweep in self.sweeps[:-1])
         return Scratch(
+            fetch_list=LIST_BYTES,
             runs=16 * lines,
             sums=itemsize * self.sums.size,
             a=itemsize * ((self.image_block * math.prod(self.spans) + lanes) * self.pitch + lanes),

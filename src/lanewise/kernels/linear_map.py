@@ -7,8 +7,9 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from lanewise.codegen.function import Variable
 from lanewise.codegen.kernel import Kernel, offset_of
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.values import Index, Value, multiply_add
@@ -26,6 +27,20 @@ class Grid(NamedTuple):
 def temporary_size(matrices: Sequence[Matrix]) -> int:
     """In vectors."""
     return 2 * math.prod(max(len(matrix), len(matrix[0])) for matrix in matrices)
+
+
+def grid_strides(shape: Sequence[int], pitch: Any) -> list[Any]:
+    """Row-major. The first is the size of the whole."""
+    return [pitch * math.prod(shape[axis:]) for axis in range(len(shape) + 1)]
+
+
+def add_squares(energy: Variable, loads: Sequence[Callable[[], Value]]) -> None:
+    first = loads[0]()
+    total = first * first
+    for load in loads[1:]:
+        vector = load()
+        total = multiply_add(vector, vector, total)
+    energy.value += total
 
 
 def map_grid(

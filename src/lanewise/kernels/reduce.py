@@ -23,9 +23,11 @@ LONGEST_CHAIN = 128
 """Terms that one accumulator takes before it joins the total, which is a float64 if joining rounds."""
 
 
-def chains_on(target: Target) -> int:
+def chains_on(target: Target, has_tallies: bool = False) -> int:
     """Accumulators that hide each other's latency. A target with few has several registers in each."""
-    return 4 if target.registers >= 16 else 1
+    if target.registers < 16:
+        return 1
+    return 2 if has_tallies and target.registers == 16 else 4
 
 
 class Reduction(NamedTuple):
@@ -117,7 +119,8 @@ class _Tile:
         self, k: Kernel, spec: Reduction, corner: Sequence[Index], part: Sequence[Index], members: Sequence[Span]
     ) -> None:
         self.k, self.spec, self.members = k, spec, members
-        self.statistic, self.chains = STATISTICS[spec.statistic], max(1, chains_on(k.target) // len(members))
+        self.statistic = STATISTICS[spec.statistic]
+        self.chains = max(1, chains_on(k.target, bool(self.statistic.tallies)) // len(members))
         self.corners = [(*corner[: spec.kept - 1], first, *corner[spec.kept :]) for first, _ in members]
         self.sources = [[k.array(view) + offset_of(at, view.strides) for view in spec.sources] for at in self.corners]
         self.sites = [[Site.origin(k, e).at(*at[: spec.kept], *part) for e in spec.epilogues] for at in self.corners]

@@ -8,37 +8,28 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
 
 from lanewise.codegen.kernel import Kernel, Span, View, offset_of
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.shuffles import total_of_lanes
 from lanewise.codegen.types import I8, I64
-from lanewise.codegen.values import Index, Value, ceil_div, clamp, maximum, minimum, multiply_add, select
+from lanewise.codegen.values import Index, Value, ceil_div, clamp, minimum, multiply_add
 from lanewise.core.toom_cook import Filter
 from lanewise.kernels.epilogue import Site
 from lanewise.kernels.fold import Accumulator, Fold
-from lanewise.kernels.linear_map import Grid, map_grid
+from lanewise.kernels.linear_map import Grid, add_squares, grid_strides, map_grid
 from lanewise.kernels.sweep import Range, flat_index
 from lanewise.kernels.tiles import Factors, Run, outer_tile
-from lanewise.kernels.transpose import Matrix, copy_lines, transpose_into, transposed_vectors
+from lanewise.kernels.transpose import Matrix, transposed_vectors
 from lanewise.kernels.winograd_products import multiply_positions
 from lanewise.kernels.winograd_spec import Scratch, Winograd
+from lanewise.kernels.winograd_strips import Strip, Strips, StripSource
 
 _PIXEL, _COLUMN = -2, -1
 _UNEVEN_ENERGY = 2.0**16
 """A tile is uneven if the sum of its squares is this many times that of one window."""
-
-
-class _Strip(NamedTuple):
-    image: Index
-    origin: list[Index]
-    """Its first output, along each axis."""
-    tiles: Index
-    first_row: Index
-    """Among the tiles of the chunk."""
 
 
 def winograd(k: Kernel, spec: Winograd) -> None:
@@ -55,67 +46,31 @@ def winograd(k: Kernel, spec: Winograd) -> None:
 class _Task:
     def __init__(self, k: Kernel, spec: Winograd) -> None:
         self.k, self.spec, self.panel_count = k, spec, math.ceil(spec.columns / spec.panel)
-        self.tile_grid = [spec.images, *spec.tiles[:-1], spec.sweeps[-1].dilation, spec.tiles[-1]]
-        column_tasks, total = ceil_div(self.panel_count, spec.panels_per_task), math.prod(self.tile_grid)
+        self.walk = Strips(k, spec.filters, spec.sweeps, [spec.images, *spec.tiles])
+        column_tasks, total = ceil_div(self.panel_count, spec.panels_per_task), self.walk.total
         self.group, chunk, column_task = k.unravel(k.task, [spec.groups, spec.chunks, column_tasks])
         self.chunk_number, units = self.group * spec.chunks + chunk, ceil_div(total, spec.unit)
         self.chunk = [minimum(units * (chunk + side) // spec.chunks * spec.unit, total) for side in (0, 1)]
         self.panels = k.block(column_task, spec.panels_per_task, self.panel_count)
         self.scratch = Scratch(*(block.of(k.real) for block in k.scratch(spec.scratch_sizes(k.target))))
         self.tile_count, self.is_uneven = self.scratch.tile_count.of(I64), self.scratch.is_uneven.of(I8)
-        self.a = k.array(spec.a) + self.group * spec.a.strides[0]
+        a = k.array(spec.a) + self.group * spec.a.strides[0]
+        self.a = StripSource(spec.filters, spec.sweeps, a, spec.a.strides[1:], spec.depth, spec.transposed_step)
         self.depth_pitch, self.input_strides = spec.depth_pitch(k.lanes), spec.input_strides(k.lanes)[1:]
         self.zero = k.constant(0, k.real.vector(k.lanes))
 
-    def strips(self) -> Iterator[_Strip]:
-        """Outputs that lie a dilation apart make a phase, whose tiles are those of an ordinary convolution."""
-        k, spec, row = self.k, self.spec, self.k.var(0)
-        number = k.var(self.chunk[0])
-        for _ in k.repeat(lambda: number.value < self.chunk[1]):
-            image, *tiles, phase, along = k.unravel(number.value, self.tile_grid)
-            length = minimum(minimum(self.chunk[1] - number.value, spec.tiles[-1] - along), spec.strip_tiles)
-            number.value += length
-            places = [*tiles, along * spec.sweeps[-1].dilation + phase]
-            origin = [
-                place % sweep.dilation + place // sweep.dilation * sweep.dilation * shape.outputs
-                for place, sweep, shape in zip(places, spec.sweeps, spec.filters, strict=True)
-            ]
-            count = minimum(ceil_div(self._outputs_from(origin[-1], -1), spec.filters[-1].outputs), length)
-            for start, sweep in zip(origin[:-1], spec.sweeps, strict=False):
-                count = select(sweep.dilation == 1 or start < sweep.out, count, 0)
-            with k.when(count > 0):
-                yield _Strip(image, origin, count, row.value)
-                row.value += count
-        self.tile_count[0] = row.value
-
-    def _outputs_from(self, origin: Index, axis: int) -> Index:
-        sweep = self.spec.sweeps[axis]
-        count: Index = ceil_div(maximum(sweep.out - origin, 0), sweep.dilation)
-        return count
-
-    def _outputs(self, origin: Sequence[Index], tiles: Index) -> list[Range]:
-        """Of so many tiles, those that exist."""
-        *outer, last = (shape.outputs for shape in self.spec.filters)
-        sizes = enumerate([*outer, last * tiles])
-        return [(0, minimum(size, self._outputs_from(origin[axis], axis))) for axis, size in sizes]
-
-    def _moved(self, origin: Sequence[Index], steps: Sequence[Index]) -> list[Index]:
-        return [o + step * sweep.dilation for o, step, sweep in zip(origin, steps, self.spec.sweeps, strict=True)]
-
-    def _pixel_at(self, image: Index, origin: Sequence[Index], taps: Sequence[Index]) -> Pointer:
-        starts = [sweep.start(index) for sweep, index in zip(self.spec.sweeps, origin, strict=True)]
-        return self.a + offset_of([image, *self._moved(starts, taps)], self.spec.a.strides[1:-1])
+    def strips(self) -> Iterator[Strip]:
+        return self.walk.of((self.chunk[0], self.chunk[1]), self.spec.strip_tiles, self.tile_count)
 
     def _position_strides(self, pitch: int) -> list[int]:
-        counts = [shape.positions for shape in self.spec.filters]
-        return [pitch * math.prod(counts[axis + 1 :]) for axis in range(len(counts))]
+        return grid_strides([shape.positions for shape in self.spec.filters], pitch)[1:]
 
     # The inputs
 
     def transform_inputs(self) -> None:
         k, spec, last = self.k, self.spec, self.spec.filters[-1]
         for strip in self.strips():
-            inside = self._stage(strip)
+            inside = self.a.stage(k, strip, self.scratch.input_strip, self.input_strides)
             for tile in k.range(strip.tiles):
                 row, left = strip.first_row + tile, tile * last.outputs * last.stride
                 source = self.scratch.input_strip + left * self.input_strides[-1]
@@ -123,38 +78,10 @@ class _Task:
                 least = self._least_energy(source, [*inside[:-1], (inside[-1][0] - left, inside[-1][1] - left)])
                 closer = k.var(least)
                 with k.when(energy > least * _UNEVEN_ENERGY):
-                    origin = self._moved(strip.origin, [*[0] * (len(inside) - 1), tile * last.outputs])
+                    origin = self.walk.moved(strip.origin, [*[0] * (len(inside) - 1), tile * last.outputs])
                     closer.value = self._least_window_energy(source, origin)
                 is_even = (energy <= closer.value * _UNEVEN_ENERGY) & (energy < math.inf)
                 self.is_uneven[row] = (~is_even).to(I8)
-
-    def _stage(self, strip: _Strip) -> list[Range]:
-        """Copies a strip's inputs, channels last and padded with zeros. Gives the part that is not padding."""
-        k, spec, (*outer, last), pitch = self.k, self.spec, self.spec.filters, self.input_strides[-1]
-        extents: list[Any] = [
-            *(shape.inputs for shape in outer),
-            (strip.tiles * last.outputs - 1) * last.stride + last.kernel,
-        ]
-        inside = [
-            sweep._replace(kernel=extent, is_padded=True).taps(start)
-            for sweep, extent, start in zip(spec.sweeps, extents, strip.origin, strict=True)
-        ]
-        for position in k.grid([(0, extent) for extent in extents[:-1]]):
-            (left, right), line = inside[-1], self.scratch.input_strip + offset_of([*position, 0], self.input_strides)
-            for index, (first, stop) in zip(position, inside, strict=False):
-                right = select((first <= index) & (index < stop), right, left)
-            source, place = self._pixel_at(strip.image, strip.origin, [*position, left]), line + left * pitch
-            if spec.transposed_step:
-                transpose_into(
-                    k, Matrix(source, spec.a.strides[-1], spec.depth, right - left, spec.transposed_step), place, pitch
-                )
-            else:
-                step = spec.a.strides[-2] * spec.sweeps[-1].dilation
-                copy_lines(k, Matrix(source, step, right - left, spec.depth, spec.a.strides[-1]), place, pitch)
-            for start, end in ((0, left), (right, extents[-1])):
-                for offset in k.range(start * pitch, end * pitch, k.lanes):
-                    (line + offset).store(self.zero)
-        return inside
 
     def _channels(self) -> Iterator[Span]:
         """The last vector steps back, which is cheaper than a mask."""
@@ -167,14 +94,6 @@ class _Task:
         """Gives the sum of the squares of the inputs."""
         k, energy = self.k, self.k.var(self.zero)
 
-        def add_squares(loads: list[Callable[[], Value]]) -> None:
-            first = loads[0]()
-            total = first * first
-            for load in loads[1:]:
-                vector = load()
-                total = multiply_add(vector, vector, total)
-            energy.value += total
-
         for channel, count in self._channels():
             map_grid(
                 k,
@@ -183,7 +102,7 @@ class _Task:
                 Grid(place + channel, self._position_strides(self.depth_pitch)),
                 self.scratch.temporary,
                 lanes=count,
-                see_inputs=add_squares,
+                see_inputs=lambda loads: add_squares(energy, loads),
             )
         return total_of_lanes(energy.value)
 
@@ -198,7 +117,7 @@ class _Task:
 
     def _least_window_energy(self, source: Pointer, origin: Sequence[Index]) -> Value:
         k, filters, least = self.k, self.spec.filters, self.k.var(self.k.constant(math.inf, self.k.real))
-        for output in k.grid(self._outputs(origin, 1)):
+        for output in k.grid(self.walk.outputs(origin, 1)):
             starts = [index * shape.stride for index, shape in zip(output, filters, strict=True)]
             window = k.grid([(start, start + shape.kernel) for start, shape in zip(starts, filters, strict=True)])
             least.value = minimum(least.value, self._energy(source, window))
@@ -224,7 +143,7 @@ class _Task:
 
     # The outputs
 
-    def transform_products(self, strip: _Strip, panel: Index) -> None:
+    def transform_products(self, strip: Strip, panel: Index) -> None:
         k, spec, strides = self.k, self.spec, self.spec.output_strides[1:]
         for tile in k.range(strip.tiles):
             row, left, check = strip.first_row + tile, tile * spec.filters[-1].outputs, Accumulator(k, Fold("sum"))
@@ -243,10 +162,10 @@ class _Task:
                 )
             is_finite = abs(total_of_lanes(check.total)) < math.inf
             with k.when(~is_finite | (self.is_uneven[row] != 0)):
-                origin = self._moved(strip.origin, [*[0] * (len(strides) - 1), left])
-                for steps in k.grid(self._outputs(origin, 1)):
+                origin = self.walk.moved(strip.origin, [*[0] * (len(strides) - 1), left])
+                for steps in k.grid(self.walk.outputs(origin, 1)):
                     self._compute_directly(
-                        strip.image, self._moved(origin, steps), panel, place + offset_of(steps, strides)
+                        strip.image, self.walk.moved(origin, steps), panel, place + offset_of(steps, strides)
                     )
 
     def _compute_directly(self, image: Index, output: list[Index], panel: Index, place: Pointer) -> None:
@@ -256,22 +175,22 @@ class _Task:
             run = Run(
                 0, flat_index(taps, [sweep.kernel for sweep in spec.sweeps]) * spec.depth * spec.panel, spec.depth
             )
-            row = self._pixel_at(image, output, taps)
+            row = self.a.pixel_at(image, output, taps)
             factors = Factors([row], spec.a.strides[-1], weights, spec.panel, 1, run.alone, None, chains=2)
             for total, vector in zip(totals, outer_tile(k, factors, [None] * len(columns))[0], strict=True):
                 total.value += vector
         for total, column in zip(totals, columns, strict=True):
             (place + column).store(total.value)
 
-    def write(self, strip: _Strip, panel: Index) -> None:
-        k, spec, (*outer, (_, pixels)) = self.k, self.spec, self._outputs(strip.origin, strip.tiles)
+    def write(self, strip: Strip, panel: Index) -> None:
+        k, spec, (*outer, (_, pixels)) = self.k, self.spec, self.walk.outputs(strip.origin, strip.tiles)
         left, right = k.block(panel, spec.panel, spec.columns)
         columns = spec.panel if spec.columns % spec.panel == 0 else right - left
         corner = Site.origin(k, spec.epilogue).at(self.group, strip.image).moved(_COLUMN, left)
         for steps in k.grid(outer):
             line = self.scratch.output_strip + offset_of([*steps, 0], spec.output_strides[1:])
             site = corner.moved(
-                _PIXEL, flat_index(self._moved(strip.origin, [*steps, 0]), [sweep.out for sweep in spec.sweeps])
+                _PIXEL, flat_index(self.walk.moved(strip.origin, [*steps, 0]), [sweep.out for sweep in spec.sweeps])
             )
             if spec.transposes_result:
                 matrix = Matrix(line, spec.panel, pixels, columns)

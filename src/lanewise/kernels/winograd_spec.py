@@ -13,7 +13,7 @@ from lanewise.codegen.kernel import View
 from lanewise.codegen.memory import CACHE_LINE
 from lanewise.core.toom_cook import Filter, Transforms, transforms
 from lanewise.kernels.epilogue import Epilogue
-from lanewise.kernels.linear_map import temporary_size
+from lanewise.kernels.linear_map import grid_strides, temporary_size
 from lanewise.kernels.sweep import Sweep
 from lanewise.targets import Target
 
@@ -88,12 +88,12 @@ class Winograd(NamedTuple):
         *outer, last = self.filters
         width = last._replace(outputs=self.longest_strip * last.outputs).inputs + lanes * bool(self.transposed_step)
         pitch = self.depth_pitch(lanes)
-        return _strides([*(shape.inputs for shape in outer), width], pitch + _LINE * (pitch % (8 * _LINE) == 0))
+        return grid_strides([*(shape.inputs for shape in outer), width], pitch + _LINE * (pitch % (8 * _LINE) == 0))
 
     @property
     def output_strides(self) -> list[int]:
         *outer, last = (shape.outputs for shape in self.filters)
-        return _strides([*outer, self.longest_strip * last], self.panel)
+        return grid_strides([*outer, self.longest_strip * last], self.panel)
 
     def scratch_sizes(self, target: Target) -> Scratch:
         tiles, lanes, matrices = self.chunk_tiles, target.lanes, self.matrices
@@ -107,8 +107,3 @@ class Winograd(NamedTuple):
             inputs=4 * tiles * self.tile_pitch(self.depth_pitch(lanes)),
             products=4 * tiles * self.tile_pitch(self.panel),
         )
-
-
-def _strides(shape: list[int], pitch: int) -> list[int]:
-    """The first is the size of the whole."""
-    return [pitch * math.prod(shape[axis:]) for axis in range(len(shape) + 1)]

@@ -8,8 +8,8 @@ from lanewise.kernels.boxes import Images
 from lanewise.primitives.planner import view_of
 
 
-def images_of(tensor: Tensor) -> Images:
-    """The tensor is [leading…, image, spatial…, channel]."""
-    *_, step, channel_step = tensor.strides
+def images_of(tensor: Tensor, dilation: int = 1) -> Images:
+    """The tensor is [leading…, image, spatial…, channel], and the pixels of a stretch lie a dilation apart."""
+    step, channel_step = tensor.strides[-2] * dilation, tensor.strides[-1]
     is_transposed = (channel_step != 1 or tensor.shape[-1] == 1) and 0 < step <= MAX_SHUFFLED_STRIDE
     return Images(view_of(tensor, -1), step if is_transposed else None)

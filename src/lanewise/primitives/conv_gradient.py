@@ -9,7 +9,8 @@ from lanewise.core.gradient_problems import ConvWeightProblem
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
 from lanewise.primitives.conv import Convolution
-from lanewise.primitives.correlation import Factors, plan_correlation
+from lanewise.primitives.correlation import plan_correlation
+from lanewise.primitives.correlation_sums import Factors
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.staging import usable
 

@@ -109,9 +109,9 @@ def _vectors(planner: Planner, folding: _Folding, sizes: Sequence[int]) -> int:
     return math.prod(sizes[:-1]) * (math.ceil(sizes[-1] / planner.target.lanes) if folding.lanes_along else sizes[-1])
 
 
-def _members(planner: Planner, folding: _Folding, part: Sequence[int], passes: int) -> int:
+def _members(planner: Planner, folding: _Folding, part: Sequence[int], passes: int, chains: int) -> int:
     """Short rows are taken in step, so that they hide each other's latency and share the reduction of lanes."""
-    chains, size = chains_on(planner.target), math.prod(part)
+    size = math.prod(part)
     if not folding.lanes_along:
         return chains
     rows = min(2 * chains if passes == 1 and chains > 1 else chains, planner.target.lanes)
@@ -144,7 +144,8 @@ def _add(
     part_size, width, vectors = math.prod(part), _tile_width(planner, folding), _vectors(planner, folding, part)
     post_cost = sum(cost_of(each.program) for each in destinations) if writes == "map" else 0
     passes = statistic.passes + (writes == "map")
-    members = _members(planner, folding, part, passes) if max(post_cost, statistic.cycles) < _COSTLY else 1
+    chains = chains_on(planner.target, bool(statistic.tallies))
+    members = _members(planner, folding, part, passes, chains) if max(post_cost, statistic.cycles) < _COSTLY else 1
     weight = 1 if folding.whole_size is None else 2 * statistic.states  # a state may lie in another core's cache
     block = [*box_blocks(x.shape[:kept], _TASK_ELEMENTS / part_size / weight, max(width, members)), *part]
     if tallies:

@@ -89,14 +89,8 @@ def _first_reading(size: float) -> float:
 
 
 def best_blocking(work: Work, target: Target) -> Blocking | None:
-    fits = _LEAST_DEPTH <= work.depth <= _MOST_DEPTH and not any(
-        axis.is_transposed
-        or max(axis.overhang) >= axis.extent
-        or axis.size < axis.dilation
-        or 1 not in (axis.stride, axis.dilation)
-        for axis in work.axes
-    )
-    blockings = (_blocking(work, filters, target) for filters in _filters(work.axes) if fits)
+    fits = _LEAST_DEPTH <= work.depth <= _MOST_DEPTH
+    blockings = (_blocking(work, filters, target) for filters in filters_for(work.axes) if fits)
     return min(blockings, key=lambda blocking: blocking.cycles, default=None)
 
 
@@ -115,7 +109,15 @@ def _frontier(kernel: int, stride: int) -> list[Filter]:
     return [Filter(1, kernel, stride, kernel), *fewest.values()]
 
 
-def _filters(axes: tuple[Axis, ...]) -> Iterator[tuple[Filter, ...]]:
+def filters_for(axes: tuple[Axis, ...]) -> Iterator[tuple[Filter, ...]]:
+    if any(
+        axis.is_transposed
+        or max(axis.overhang) >= axis.extent
+        or axis.size < axis.dilation
+        or 1 not in (axis.stride, axis.dilation)
+        for axis in axes
+    ):
+        return
     for filters in itertools.product(*(_frontier(axis.kernel, axis.stride) for axis in axes)):
         points = sorted(shape.points for shape in filters if shape.points > 1)
         is_accurate = points and (points[-1] <= _MOST_POINTS[len(points)] or points == [4, 4, 6])
@@ -123,11 +125,15 @@ def _filters(axes: tuple[Axis, ...]) -> Iterator[tuple[Filter, ...]]:
             yield filters
 
 
-def _blocking(work: Work, filters: tuple[Filter, ...], target: Target) -> Blocking:
-    tiles = tuple(
+def count_tiles(axes: tuple[Axis, ...], filters: tuple[Filter, ...]) -> tuple[int, ...]:
+    return tuple(
         axis.dilation * math.ceil(math.ceil(axis.out / axis.dilation) / shape.outputs)
-        for axis, shape in zip(work.axes, filters, strict=True)
+        for axis, shape in zip(axes, filters, strict=True)
     )
+
+
+def _blocking(work: Work, filters: tuple[Filter, ...], target: Target) -> Blocking:
+    tiles = count_tiles(work.axes, filters)
     (rows, width), last = outer_tile_shape(work.columns, target), filters[-1]
     count, positions = work.images * math.prod(tiles), math.prod(shape.positions for shape in filters)
     inputs, outputs = (

@@ -1,0 +1,31 @@
+"""The gradients of convolutions, pools and norms."""
+
+import numpy as np
+
+import lanewise as lw
+from lanewise.api.grad.convolution import conv_weight
+
+
+def _zeros(*shape):
+    return np.zeros(shape, np.float32)
+
+
+def _weight_gradient(channels, weight, **options):
+    x, dy = _zeros(8, channels, 29 + weight[2], 29 + weight[3]), _zeros(8, weight[0], 30, 30)
+    return lambda: conv_weight(x, weight, dy, **options)
+
+
+def _backward(function, *shapes):
+    def run():
+        y, pullback = lw.vjp(function, *(_zeros(*shape) for shape in shapes))
+        return pullback(y)
+
+    return run
+
+
+FORMS = {
+    "Winograd's weights": _weight_gradient(64, (64, 64, 3, 3)),
+    "depthwise weights": _weight_gradient(40, (40, 1, 3, 3), groups=40),
+    "max pool": _backward(lambda x: lw.max_pool(x, 3, stride=2), (2, 19, 9, 9)),
+    "layer norm": _backward(lw.layer_norm, (9, 70), (70,), (70,)),
+}
