@@ -9,13 +9,19 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ONEDNN := .peers/onednn
 
-.PHONY: demo test test-native fuzz lint qemu peers bench chart bench-riscv
+.PHONY: demo test test-long test-native test-install fuzz lint qemu peers bench chart bench-riscv
 
 demo: $(VENV)/.installed
 	$(BIN)/lanewise demo
 
 test: $(VENV)/.installed-test $(VENV)/.installed-examples $(VENV)/.installed-cross $(VENV)/.installed-onnx qemu
 	$(BIN)/pytest -n 2
+
+test-long: $(VENV)/.installed-test
+	$(BIN)/pytest -m long tests/test_endurance.py
+
+test-install:
+	PYTHON=$(PYTHON) scripts/check-install
 
 # The package itself in riscv64 and arm64 Pythons, under qemu. Needs Debian's apt, and 1 GB in .sid/.
 test-native: $(VENV)/.installed-cross
