@@ -18,6 +18,7 @@ from benchmarks import (
     convolutions,
     format_tags,
     gradients,
+    hardships,
     layer_lists,
     models,
     overheads,
@@ -42,6 +43,7 @@ _SUMMARIES = {
     "conversions": "f32 to and from bf16, f16, s8 and f8, against the faster of oneDNN and PyTorch",
     "all-pairs": "conversions between every pair of types, out of cache, against a copy",
     "overheads": f"costs apart from arithmetic; --filter chooses among {', '.join(overheads.PARTS)}",
+    "hardships": "subnormal weights, too many threads and a busy neighbour, beside oneDNN and PyTorch",
     "tags": "no timing: our buffer against oneDNN's, for each of its format tags",
     "models": "whole ONNX models, against the faster of ONNX Runtime and OpenVINO",
     "compile": "torch.compile with our back end, against eager PyTorch and Inductor",
@@ -87,7 +89,7 @@ def _run_each_in_its_own_process(names: list[str]) -> int:
 def _run(arguments: argparse.Namespace, report: Report) -> None:
     pace = QUICK if arguments.quick else Pace()
     pace = pace._replace(rounds=0 if arguments.untimed else arguments.rounds or pace.rounds)
-    if arguments.untimed and report.suite in ("resnet50", "overheads"):
+    if arguments.untimed and report.suite in ("resnet50", "overheads", "hardships"):
         sys.exit(f"{report.suite}: --untimed does not apply")
     if report.suite == "resnet50":
         from benchmarks import resnet50  # takes seconds to import
@@ -97,6 +99,8 @@ def _run(arguments: argparse.Namespace, report: Report) -> None:
         models.run(_sample(models.cases(arguments.held_out), arguments), report, pace)
     elif report.suite == "compile":
         compiled_models.run(_sample(compiled_models.cases(arguments.held_out), arguments), report, pace)
+    elif report.suite == "hardships":
+        hardships.run(report, pace)
     elif report.suite == "tags":
         format_tags.run(report, arguments.filter)
     elif report.suite == "overheads":

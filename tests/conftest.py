@@ -39,6 +39,7 @@ def pytest_configure(config):
     config.add_cleanup(patch.undo)
     for name in [name for name in os.environ if name.startswith("LANEWISE_") or name == "OMP_NUM_THREADS"]:
         patch.delenv(name)
+    patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each child process compiles the whole package
     patch.setenv("LANEWISE_CACHE_DIR", cache.name)
     patch.setenv("OPENBLAS_NUM_THREADS", "1")  # its spinning threads would crowd out the other workers
 
