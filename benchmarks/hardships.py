@@ -45,7 +45,10 @@ def _times(workload: Workload, hardship: str, threads: int, pace: Pace) -> dict[
         workload.arrays[1].reshape(-1)[::2] *= np.float32(1e-39)
     threads *= 4 if hardship == _CROWDED else 1
     lw.set_num_threads(threads)
-    peers, expected = {"oneDNN": OneDNN(threads, None, free_layouts=True), "PyTorch": PyTorch(threads)}, workload.expected()
+    peers, expected = (
+        {"oneDNN": OneDNN(threads, None, free_layouts=True), "PyTorch": PyTorch(threads)},
+        workload.expected(),
+    )
     with PyTorch.scope(), _busy_process() if hardship == _NEIGHBOUR else contextlib.nullcontext():
         forms = {"lanewise": [checked_call(workload, expected, one_call=False)]}
         forms |= {name: right_ones(peer.contestants(workload), workload, expected) for name, peer in peers.items()}

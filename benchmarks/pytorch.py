@@ -201,7 +201,7 @@ def _sharing(array: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
-def _as_array(tensor: torch.Tensor) -> np.ndarray:
+def as_array(tensor: torch.Tensor) -> np.ndarray:
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return tensor.numpy()
@@ -220,4 +220,4 @@ def _window(axes: tuple[Axis, ...]) -> list[tuple[int, ...]]:
 
 def _contestant(name: str, function: Callable[..., torch.Tensor], *arguments: object) -> Contestant:
     call = functools.partial(function, *arguments)
-    return Contestant(name, call, lambda: _as_array(call()))
+    return Contestant(name, call, lambda: as_array(call()))

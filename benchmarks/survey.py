@@ -23,6 +23,8 @@ _INTERFACES = {
     "function": _FLOATS,
     "layer": (*_FLOATS, *_BYTES.values()),
     "jit": ("f32", "bf16"),
+    "torch": ("f32", "bf16"),
+    "onnx": ("f32",),
 }
 """Each with its types. `layer` is the function with `out=` for an operator that has no layer."""
 
@@ -43,6 +45,8 @@ def cases(held_out: bool) -> Iterator[Case]:
             layer = survey_shapes.draw(operator, size, Random(f"{operator} {size} {dtype} {layout} {held_out}"))
             types = Types.read(dtype, has_weights(layer.problem))
             for interface in (name for name, dtypes in _INTERFACES.items() if dtype in dtypes):
+                if interface == "onnx" and layout != LAYOUTS[0]:
+                    continue
                 family = f"{operator} {interface} {dtype}"
                 words = family, size, has_layout(layer.problem) and layout, variant(layer.problem), layer.text
                 yield Case(layer, layout, types, interface, family, " ".join(filter(None, words)))
@@ -68,6 +72,12 @@ def _heat(eager: Peer, both: Peer, case: Case) -> Heat:
     """A function packs its weights and allocates at each call, and so does only PyTorch."""
     workload = _workload(case.layer, case.layout, case.types)
     expected = side_by_side.expected_of(workload)
+    if case.interface in ("torch", "onnx"):
+        from benchmarks import survey_frameworks  # takes seconds to import
+
+        build = survey_frameworks.compiled if case.interface == "torch" else survey_frameworks.exported
+        ours, *theirs = side_by_side.right_ones(build(eager, workload), workload, expected)
+        return Heat(ours, theirs, None)
     if case.interface == "jit":
         ours = _jitted(workload)
         check(ours, expected, workload.recipe.bound)

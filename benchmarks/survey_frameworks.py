@@ -21,12 +21,13 @@ class _Operator(torch.nn.Module):
         super().__init__()
         self.form = eager.contestants(workload)[-1]
         count = 1 if workload.recipe.layer else len(workload.recipe.operands)
-        self.function, self.inputs, rest = self.form.call.func, self.form.call.args[:count], self.form.call.args[count:]
+        call = self.form.call
+        self.function, self.options, self.inputs, rest = call.func, call.keywords, call.args[:count], call.args[count:]
         self.rest = [torch.nn.Parameter(each) if torch.is_tensor(each) else each for each in rest]
         self.weights = torch.nn.ParameterList(filter(torch.is_tensor, self.rest))
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.function(*inputs, *self.rest)
+        return self.function(*inputs, *self.rest, **self.options)
 
     def like_eager(self, contestant: Contestant) -> Contestant:
         """A recurrent network's outputs are only a part of the answer."""
@@ -42,7 +43,9 @@ def compiled(eager: Peer, workload: Workload) -> list[Contestant]:
 
     def contestant(backend: str) -> Contestant:
         function = torch.compile(module, backend=backend)
-        return module.like_eager(Contestant(backend, call := lambda: function(*module.inputs), lambda: as_array(call())))
+        return module.like_eager(
+            Contestant(backend, call := lambda: function(*module.inputs), lambda: as_array(call()))
+        )
 
     return [contestant("lanewise"), contestant("eager")]
 

@@ -53,7 +53,7 @@ def as_array(name: str, value: Any) -> Array:
         shares_by_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         try:
             if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which NumPy takes by neither way
-                return as_array(name, value.view(sys.modules["torch"].int16)).view(numpy_dtype(BFLOAT16))  # type: ignore[no-any-return]
+                return as_array(name, value.view(sys.modules["torch"].int16)).view(numpy_dtype(BFLOAT16))
             array = np.from_dlpack(value) if shares_by_dlpack else np.asarray(value)
         except (ValueError, TypeError, RuntimeError, BufferError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError
