@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import lanewise as lw
-from benchmarks.contest import Contestant, Faster, Pace, Peer, check
+from benchmarks.contest import Contestant, Faster, Pace, Peer, UnsupportedError, WrongResultError, check
 from benchmarks.layer_lists import Layer
 from benchmarks.limits import share_of_limit
 from benchmarks.onednn.peer import OneDNN
@@ -89,11 +89,22 @@ def _heat(suite: Suite, peer: Peer, unaligned: bool, case: Case) -> Heat:
 
 
 def right_ones(theirs: Sequence[Contestant], workload: Workload, expected: np.ndarray) -> Sequence[Contestant]:
-    """Peers round 16-bit parameters and partial results, which we keep in float32."""
-    bound = _PEER_ERROR_BOUNDS.get(workload.types.source.bits, _PEER_ERROR_BOUNDS[32])
+    """A peer can be wrong: without VNNI, oneDNN's int8 sums saturate."""
+    right, faults = [], []
     for contestant in theirs:
-        check(contestant, expected, max(bound, workload.recipe.bound))
-    return theirs
+        try:
+            check(contestant, expected, peer_bound(workload))
+            right.append(contestant)
+        except WrongResultError as fault:
+            faults.append(str(fault))
+    if not right:
+        raise UnsupportedError("; ".join(faults))
+    return right
+
+
+def peer_bound(workload: Workload) -> float:
+    """Peers round 16-bit parameters and partial results, which we keep in float32."""
+    return max(_PEER_ERROR_BOUNDS.get(workload.types.source.bits, _PEER_ERROR_BOUNDS[32]), workload.recipe.bound)
 
 
 def expected_of(workload: Workload) -> np.ndarray:

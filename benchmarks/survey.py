@@ -76,8 +76,9 @@ def _heat(eager: Peer, both: Peer, case: Case) -> Heat:
         from benchmarks import survey_frameworks  # takes seconds to import
 
         build = survey_frameworks.compiled if case.interface == "torch" else survey_frameworks.exported
-        ours, *theirs = side_by_side.right_ones(build(eager, workload), workload, expected)
-        return Heat(ours, theirs, None)
+        ours, *theirs = build(eager, workload)
+        check(ours, expected, side_by_side.peer_bound(workload))  # its parameters are PyTorch's
+        return Heat(ours, side_by_side.right_ones(theirs, workload, expected), None)
     if case.interface == "jit":
         ours = _jitted(workload)
         check(ours, expected, workload.recipe.bound)

@@ -34,8 +34,11 @@ class LocalResponse(NamedTuple):
 def _window(k: Kernel, spec: LocalResponse, here: Pointer, channel: Index, count: Index | None) -> Iterator[Value]:
     strides, channels = spec.mapping.source.strides, spec.mapping.shape[spec.channel_axis]
     if spec.channel_axis < len(strides) - 1:
-        for tap in k.range(maximum(-spec.before, -channel), minimum(spec.after + 1, channels - channel)):
-            yield (here + tap * strides[spec.channel_axis]).load(count, stride=strides[-1])
+        start, stop = maximum(-spec.before, -channel), minimum(spec.after + 1, channels - channel)
+        is_known = isinstance(spec.before, int) and isinstance(spec.after, int)
+        for is_whole in k.cases(is_known and stop - start == spec.before + spec.after + 1):
+            for tap in range(-spec.before, spec.after + 1) if is_whole else k.range(start, stop):
+                yield (here + tap * strides[spec.channel_axis]).load(count, stride=strides[-1])
         return
     taps, first = spec.before + spec.after + 1, channel - spec.before
     valid = Bounds.between(k, -first, channels - first, taps + k.lanes)
