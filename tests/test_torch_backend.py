@@ -3,6 +3,7 @@
 import concurrent.futures
 import copy
 import gc
+import os
 import weakref
 
 import numpy as np
@@ -260,3 +261,23 @@ def test_another_target():
     model, x = small_network()
     with lw.target("neon"):
         check(model, x)
+
+
+def test_pytorchs_threads_do_the_work_and_give_the_same_bits(set_threads):
+    def thread_count():
+        return len(os.listdir("/proc/self/task"))
+
+    set_threads(6)
+    fast, x, before = compiled(nn.LSTM(128, 256)), torch.randn(6, 16, 128), torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)
+        alone = fast(x)[0]
+        torch.set_num_threads(6)
+        torch.ones(2**20).sum()  # starts the team
+        started = thread_count()
+        assert torch.equal(fast(x)[0], alone)
+        assert thread_count() <= started
+        set_threads(2)
+        assert torch.equal(fast(x)[0], alone)
+    finally:
+        torch.set_num_threads(before)

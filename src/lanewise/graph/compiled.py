@@ -26,7 +26,7 @@ from lanewise.graph.passes.layout import Buffer, Location, lay_out
 from lanewise.graph.passes.simplification import simplify
 from lanewise.graph.views import dense_form
 from lanewise.runtime.memory import ArrayForm, aligned_empty
-from lanewise.runtime.native import Keeper, NativeCall, bind
+from lanewise.runtime.native import NO_TEAM, Keeper, NativeCall, Team, bind
 from lanewise.runtime.plan import FIRST_INPUT_SLOT, MAX_SLOTS, RESULT_SLOT
 from lanewise.targets import host_target, is_emulated
 
@@ -89,16 +89,18 @@ class Compiled:
     @functools.cached_property
     def native(self) -> NativeCall:
         """Takes the settings, None, the inputs, and an array for each result but the first."""
-        return self._bind(None)
+        return self.bind()
 
-    def _bind(self, times: Array | None) -> NativeCall:
+    def bind(self, times: Array | None = None, team: Team = NO_TEAM) -> NativeCall:
         (plan, constants, _), (result, *further) = self.lowered, self.results
         if is_emulated(self.settings.target):
             from lanewise.runtime import emulator  # most programs never pay for importing it
 
             return emulator.bind(plan, self.settings.target, result, constants)
         arrays = [*self.inputs, *further]
-        return bind(plan, result, arrays, constants, takes_out=False, settings=None, keeper=self._keeper, times=times)
+        return bind(
+            plan, result, arrays, constants, takes_out=False, settings=None, keeper=self._keeper, times=times, team=team
+        )
 
     def __call__(self, *arrays: Array) -> list[Array]:
         return self._run(self.native, arrays)
@@ -131,7 +133,7 @@ class Compiled:
         if is_emulated(self.settings.target):
             raise ValueError(f"the target {self.settings.target.name} is emulated, so its times would mean nothing")
         times = np.zeros(len(self.lowered.plan.steps) + 1, np.int64)
-        call, runs = self._bind(times), []
+        call, runs = self.bind(times), []
         ends = np.cumsum([0, *(len(each.prepared.plan.steps) for each in self.lowered.calls)])
         for _ in range(1 + integer("repeats", repeats)):
             self._run(call, arrays)

@@ -10,7 +10,7 @@ import sys
 import weakref
 from array import array as packed_array
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -99,6 +99,26 @@ class Keeper:
         weakref.finalize(self, ctypes.CDLL(None).free, word).atexit = False
 
 
+class Team(NamedTuple):
+    """Where another library's OpenMP threads are forked and numbered."""
+
+    fork_team: int
+    team_number: int
+
+
+NO_TEAM = Team(0, 0)
+
+
+def team_of(library: str) -> Team:
+    """Of the OpenMP runtime that a loaded library uses, if any. GNU's, LLVM's and Intel's all have these functions."""
+    try:
+        loaded = ctypes.CDLL(library, os.RTLD_NOLOAD)
+        functions = loaded.GOMP_parallel, loaded.omp_get_thread_num
+    except (OSError, AttributeError):
+        return NO_TEAM
+    return Team(*(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions))
+
+
 def bind(
     plan: Plan,
     result: ArrayForm,
@@ -109,6 +129,7 @@ def bind(
     settings: object,
     keeper: Keeper | None = None,
     times: np.ndarray[Any, Any] | None = None,
+    team: Team = NO_TEAM,
 ) -> NativeCall:
     """`call(settings, out, *inputs)` gives the result, or None if an argument is not what the plan is for.
 
@@ -133,6 +154,7 @@ def bind(
         addresses,
         keeper=ctypes.addressof(keeper.word) if keeper else 0,
         times=0 if times is None else address_in(times),
+        **team._asdict(),
     )
     signature_words = []
     for form in (result, *inputs):

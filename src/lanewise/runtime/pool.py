@@ -6,6 +6,9 @@ waits only for the workers that are inside, so one that is asleep or descheduled
 
 A step with several rounds keeps the gate open throughout. In each round a thread claims its own run, so that the
 same data stays in its cache, and then waits for the other runs. It takes over any that nobody has claimed.
+
+A plan may borrow an OpenMP team in place of the workers. Beside a library whose idle threads spin, ours would have to
+compete with those for the cores.
 """
 
 from __future__ import annotations
@@ -33,11 +36,12 @@ _INSIDE = _OPEN - 1
 _SERIAL = 1 << 21
 
 
-class PlanRecord(Record, layout="steps scratch_bytes workspace_bytes keeper times is_stopped"):
+class PlanRecord(Record, layout="steps scratch_bytes workspace_bytes keeper times is_stopped fork_team team_number"):
     """A StepRecord follows for each step.
 
     `keeper` is null, or points to a word that holds the workspace between calls. `times` is null, or points to where
     the clock is noted before each step and after the last. Once `is_stopped` is set, no further task begins.
+    `fork_team` and `team_number` are null, or `GOMP_parallel` and `omp_get_thread_num`.
     """
 
 
@@ -75,6 +79,7 @@ def define_pool(module: Module) -> None:
     _define_rounds(module.function("work_in_rounds", [ADDRESS, I64, ADDRESS]))
     _define_work(module.function("work", [ADDRESS, I64, ADDRESS]))
     _define_worker(module.function("worker", [ADDRESS], ADDRESS))
+    _define_guest(module.function("work_as_guest", [ADDRESS]))
     _define_share(module.function("share_step", [ADDRESS] * 5))
     _define_locate(module.function("locate", [ADDRESS, ADDRESS, ADDRESS], ADDRESS))
     _define_run(module.function("run_plan", [ADDRESS, ADDRESS, ADDRESS, ADDRESS], I64))
@@ -246,6 +251,13 @@ def _now(k: Function) -> Value:
     return time[0] * 1_000_000_000 + time[1]
 
 
+def _join_in(k: Function, pool: PoolRecord, seat: Seat, number: Value) -> None:
+    scratch = k.call("grow_scratch", ADDRESS, seat.field("scratch").address, pool["scratch_bytes"])
+    with k.when(scratch != 0):
+        _adopt_float_mode(k, pool.field("float_mode"))
+        k.call("work", None, pool.address, number, scratch)
+
+
 def _define_worker(k: Function) -> None:
     seat = Seat(k.parameters[0])
     pool, number = PoolRecord(seat["pool"]), seat["number"]
@@ -262,10 +274,7 @@ def _define_worker(k: Function) -> None:
             seen.value = state // _SERIAL
             wanted = k.var(k.constant(0, I64) != 0)
             with k.when((state & _OPEN) != 0), k.when(number < pool["threads"]):
-                scratch = k.call("grow_scratch", ADDRESS, seat.field("scratch").address, pool["scratch_bytes"])
-                with k.when(scratch != 0):
-                    _adopt_float_mode(k, pool.field("float_mode"))
-                    k.call("work", None, pool.address, number, scratch)
+                _join_in(k, pool, seat, number)
                 wanted.value = 1
             gate.atomic("add", -1)
             with k.when(wanted.value):
@@ -297,11 +306,25 @@ def _hire(k: Function, pool: PoolRecord, wanted: Value) -> None:
             pool["workers"] = number
 
 
+def _define_guest(k: Function) -> None:
+    """What each thread of a borrowed team runs. The first is the caller, whose scratch is in its seat."""
+    pool, own_mode = PoolRecord(k.parameters[0]), Pointer(k.stack(I64), I64)
+    number = k.call(PlanRecord(pool["plan"])["team_number"].to(ADDRESS), I32).to(I64)
+    seat = _seat(pool, number)
+    with k.when(number == 0):
+        k.call("work", None, pool.address, number, seat["scratch"].to(ADDRESS))
+    with k.when((number > 0) & (number < pool["threads"])):
+        _save_float_mode(k, own_mode)
+        _join_in(k, pool, seat, number)
+        _adopt_float_mode(k, own_mode)
+
+
 def _define_share(k: Function) -> None:
     pool, step = PoolRecord(k.parameters[0]), StepRecord(k.parameters[1])
     arguments, scratch, plan = k.parameters[2], k.parameters[3], PlanRecord(k.parameters[4])
-    _hire(k, pool, step["threads"] - 1)
-    threads, tasks, gate = minimum(step["threads"], pool["workers"] + 1), step["tasks"], pool.field("gate")
+    borrows, tasks, gate = plan["fork_team"] != 0, step["tasks"], pool.field("gate")
+    _hire(k, pool, select(borrows, 0, step["threads"] - 1))
+    threads = select(borrows, step["threads"], minimum(step["threads"], pool["workers"] + 1))
     for number in k.range(threads):
         seat = _seat(pool, number)
         seat["next"], seat["stop"] = tasks * number // threads, tasks * (number + 1) // threads
@@ -312,6 +335,11 @@ def _define_share(k: Function) -> None:
     pool["arguments"], pool["threads"], pool["plan"] = arguments, threads, plan.address
     pool["scratch_bytes"] = plan["scratch_bytes"]
     _save_float_mode(k, pool.field("float_mode"))  # or the bits would depend on which thread ran a task
+    with k.when(borrows):
+        _seat(pool, 0)["scratch"] = scratch
+        default = k.constant(0, I32)  # asking for a smaller team would end the threads that are left over
+        k.call(plan["fork_team"].to(ADDRESS), None, k.symbol("work_as_guest"), pool.address, default, default)
+        k.leave()
     gate.atomic("add", _SERIAL + _OPEN)
     for number in k.range(1, threads):
         _wake(k, _seat(pool, number))

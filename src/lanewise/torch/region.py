@@ -19,7 +19,7 @@ from lanewise.api.settings import Settings
 from lanewise.core.layout import dense_strides
 from lanewise.graph import Compiled, Traced, compile_graph, constant, placeholder
 from lanewise.runtime.memory import aligned_empty
-from lanewise.runtime.native import Keeper
+from lanewise.runtime.native import Keeper, team_of
 from lanewise.torch.freezing import Freezer, Frozen
 from lanewise.torch.tensors import TORCH_DTYPES, address_of, form_of, in_order, movable_array
 from lanewise.torch.translation import REFUSALS, dense_order, translated
@@ -28,6 +28,7 @@ Tensors = Sequence[torch.Tensor]
 Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 
 _MOST_SPECIALISATIONS = 256
+_TEAM = team_of(torch._C.__file__)
 _CPU = torch.device("cpu")
 _NO_RESULT = constant(np.empty(0, np.uint8))
 """A native call allocates its first result itself, and PyTorch is to allocate ours."""
@@ -37,7 +38,7 @@ class _Call:
     """A compiled graph on tensors."""
 
     def __init__(self, compiled: Compiled, results: list[Layout]) -> None:
-        self.compiled, self._results, self._native = compiled, results, compiled.native
+        self.compiled, self._results, self._native = compiled, results, compiled.bind(team=_TEAM)
         self._idle: list[tuple[list[Array], list[ctypes.c_size_t]]] = []
 
     def _arrays(self) -> tuple[list[Array], list[ctypes.c_size_t]]:
