@@ -13,7 +13,7 @@ import lanewise as lw
 from lanewise.api import machine
 from lanewise.api.cache import cache_info, clear_cache
 from lanewise.api.settings import PRECISIONS
-from lanewise.cli import benching, checking, emulation, records, resnet50, tables
+from lanewise.cli import benching, checking, emulation, models, records, resnet50, tables
 from lanewise.cli.drivers import DRIVERS
 from lanewise.cli.drivers.attention import MASKS
 from lanewise.cli.drivers.recurrent import DIRECTIONS
@@ -72,7 +72,7 @@ _problem_options = _together(
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(lw.__version__, message="lanewise %(version)s")
 def lanewise() -> None:
-    """Check and time deep-learning primitives on this CPU, or check and count them under qemu."""
+    """Run and export ONNX models. Check and time primitives on this CPU, or check and count them under qemu."""
 
 
 @lanewise.command()
@@ -166,6 +166,48 @@ def bench(layout: str | None, explain: bool, as_json: bool, **options: Any) -> i
 def demo(**options: Any) -> int:
     """Check and time the layers of ResNet-50."""
     return _bench(resnet50.layers(), **options)
+
+
+_model_options = _together(
+    click.argument("model", metavar="MODEL.onnx"),
+    click.option("--input", "-i", "files", metavar="[NAME=]FILE", multiple=True, help="A .npy or .npz file of inputs."),
+    click.option("--shape", "shapes", metavar="[NAME=]AxBxC", multiple=True, help="The shape of a generated input."),
+    click.option(
+        "--size", "sizes", metavar="NAME=N", multiple=True, help="A size that the model names, such as batch."
+    ),
+)
+
+
+@lanewise.command()
+@_model_options
+@click.option("--output", "-o", metavar="FILE", help="Save the outputs as .npz, or the only one as .npy.")
+@click.option("--profile", is_flag=True, help="Show the time and share of peak of each fused step.")
+@click.option("--trace", metavar="FILE", help="Profile, and write the steps as JSON that ui.perfetto.dev opens.")
+@_machine_options
+@_explain_option
+@_json_option
+def run(output: str | None, profile: bool, trace: str | None, explain: bool, as_json: bool, **options: Any) -> None:
+    """Run and time an ONNX model. Inputs that no file gives are generated."""
+    with _settings(options) as facts:
+        emulation.require_tools(facts["target"])
+        record = models.run(models.load(**options), facts, output, profile, trace, explain)
+    (records.show if as_json else tables.show_run)(record)
+
+
+@lanewise.command()
+@_model_options
+@click.option("--output", "-o", "folder", metavar="FOLDER", required=True, help="Receives the three files.")
+@click.option("--name", default="model", show_default=True, help="Names the files and the C functions.")
+@_machine_options
+@_json_option
+def export(folder: str, name: str, as_json: bool, **options: Any) -> None:
+    """Write an ONNX model, at fixed shapes, as an object file, a C header and weights.
+
+    --threads is the most that the work is cut for, 8 by default.
+    """
+    with _settings(options | {"threads": None}):
+        record = models.export(models.load(**options), folder, name, options["threads"])
+    (records.show if as_json else tables.show_export)(record)
 
 
 def _bench(entries: Sequence[Entry], layout: str | None, explain: bool, as_json: bool, **options: Any) -> int:

@@ -123,6 +123,36 @@ def _cost_cells(cost: Cost | None) -> tuple[str | Text, ...]:
     return _duration(cost.seconds), f"{cost.rate:,.1f}", f"{cost.share:.0%}"
 
 
+def show_run(record: Mapping[str, Any]) -> None:
+    _print(_setting(record["machine"]), "", *filter(None, [record.get("explain")]))
+    table = _table("", "type", "shape", "least", "mean", "largest")
+    for side in ("input", "output"):
+        for array in record[f"{side}s"]:
+            figures = ("" if array[key] is None else f"{array[key]:.4g}" for key in ("min", "mean", "max"))
+            table.add_row(f"{side} {array['name']}", array["dtype"], _shape(array["shape"]), *figures)
+    _console().print(table)
+    if steps := record.get("steps"):
+        table, whole = _table("step", "time", "of all", "rate", "of limit"), sum(step["seconds"] for step in steps)
+        for step in steps:
+            rate = ("", "") if step["rate"] is None else (f"{step['rate']:,.1f} {step['unit']}", f"{step['share']:.0%}")
+            label = f"{step['name']}: {step['problem'] or step['description']}"
+            table.add_row(label, _duration(step["seconds"]), f"{step['seconds'] / whole:.1%}", *rate)
+        _print("")
+        _console().print(table)
+        _print("", "The limit is the multiply-add peak for products, and otherwise a copy of as many bytes.")
+    times = f"Loaded in {_duration(record['load_seconds'])}; the first run took {_duration(record['first_seconds'])}"
+    _print("", f"{times}, and later ones {_duration(record['seconds'])}." if record["seconds"] else f"{times}.")
+
+
+def show_export(record: Mapping[str, Any]) -> None:
+    inputs = {f"Input {array['name']}": f"{array['dtype']} {_shape(array['shape'])}" for array in record["inputs"]}
+    _show_facts({"Target": record["target"], **inputs, **{key.title(): path for key, path in record["files"].items()}})
+
+
+def _shape(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))
+
+
 def _show_verdict(checks: Sequence[Check]) -> None:
     for check in checks:
         _print(*(f"{_label(check.entry)}, {fault}" for fault in check.faults))

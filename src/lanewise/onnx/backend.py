@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,8 @@ class PreparedModel(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a dict, a list in the model's order, or the only input. The results can be indexed by name too."""
-        if not isinstance(inputs, Mapping):
-            names = [each.name for each in self.session.get_inputs()]
-            inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(inputs) != len(names):
-                raise ValueError(f"inputs has {len(inputs)} arrays, but the model takes {names}")
-            inputs = dict(zip(names, inputs, strict=True))
         outputs = base.namedtupledict("Outputs", [each.name for each in self.session.get_outputs()])
-        return outputs(*self.session.run(None, inputs))
+        return outputs(*self.session.run(None, self.session.checked(inputs)))
 
 
 class Backend(base.Backend):

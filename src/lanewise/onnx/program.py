@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.onnx.errors import UnsupportedModelError
 from lanewise.onnx.nodes import Node, Values, as_constant, evaluate, needed
 from lanewise.onnx.stages import NativeStage, NumPyStage
+from lanewise.runtime.native import Keeper
 
 Stage = NativeStage | NumPyStage
 
@@ -38,6 +40,14 @@ class Program:
                 self._data.update(value for value in node.outputs if value and node.place != "shape")
             else:
                 self._from_shapes.update((value, (order, node)) for value in node.outputs if value)
+        self._blockers = {
+            node.operator
+            for level, nodes in placed.items()
+            for _, node in nodes
+            if (level % 2 and node.place in ("numpy", "impure"))
+            or any(node.inputs[n] in self._data for n in node.static)
+        }
+        self._keeper = Keeper()
         self._fresh: set[int] = set()
         self._stages = list(self._stages_backwards(placed))[::-1]
         del self._constants, self._from_shapes  # the stages hold what they need
@@ -81,9 +91,8 @@ class Program:
                 read = inputs - self._data | inputs & {node.inputs[n] for node in nodes for n in node.static}
                 returned = frozenset(made & live).intersection(self.outputs)
                 self._fresh |= returned
-                stage = NativeStage(
-                    nodes, constants, sorted(inputs - read), sorted(read), sorted(made & live), returned
-                )
+                ends = sorted(inputs - read), sorted(read), sorted(made & live)
+                stage = NativeStage(nodes, constants, *ends, returned, self._keeper)
                 yield stage, inputs - live
             live = live - made | inputs
 
@@ -93,6 +102,18 @@ class Program:
     @property
     def stages(self) -> list[Stage]:
         return [stage for stage, _ in self._stages]
+
+    def trace(self, arguments: Sequence[Any]) -> list[Any]:
+        """As part of a jitted function, which has no NumPy steps."""
+        if blockers := sorted(self._blockers):
+            raise UnsupportedModelError(
+                f"the model is not one native call, since these need Python between its parts: {', '.join(blockers)}"
+            )
+        values = dict(zip(self.inputs, arguments, strict=True))
+        for stage in self.stages:
+            values.update(stage.constants)
+            evaluate(stage.nodes, values)
+        return [values[value].copy() for value in self.outputs]
 
     def walk(self, values: Values) -> Iterator[Stage]:
         """Runs the stages, and gives each just before it runs."""

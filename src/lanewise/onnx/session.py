@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.core.window import integer
-from lanewise.graph import StepTime
+from lanewise.graph import Jitted, StepTime, jit
 from lanewise.onnx.feeds import Input, NodeArg, declared_shape
 from lanewise.onnx.files import ModelFile, Source
 from lanewise.onnx.loading import LoadedModel
@@ -87,6 +88,27 @@ class InferenceSession:
             start = steps[-1].start + steps[-1].seconds if steps else start
         return steps
 
+    def as_function(self, examples: Any) -> tuple[Jitted, dict[str, Any]]:
+        """For `lanewise.export`: the model as a jitted function of one dict, and the examples as such a dict."""
+        feeds = self.checked(examples)
+        program, arguments = self._prepared(None, feeds)
+
+        def model(_: dict[str, Any]) -> dict[str, Any]:  # the parameter's name would come before those of the arrays
+            return dict(zip(_plain(self._all_outputs), program.trace(list(_.values())), strict=True))
+
+        return jit(model), dict(zip(_plain(list(feeds)), arguments, strict=True))
+
+    def checked(self, inputs: Any) -> dict[str, Any]:
+        """Valid feeds in the model's order, from a dict, a list in that order, or the only input."""
+        if not isinstance(inputs, Mapping):
+            inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
+            if len(inputs) != len(self._required):
+                raise ValueError(f"there are {len(inputs)} arrays, but the model takes {list(self._required)}")
+            inputs = dict(zip(self._required, inputs, strict=True))
+        return dict(
+            zip([name for name in self._inputs if name in inputs], self._prepared(None, inputs)[1], strict=True)
+        )
+
     def _arguments(self, side: str, values: Mapping[str, int]) -> list[NodeArg]:
         return [
             NodeArg(each.name, self._model.types[values[each.name]], declared_shape(each) or [])
@@ -119,3 +141,11 @@ def _program(model: LoadedModel, inputs: tuple[str, ...], outputs: tuple[str, ..
         raise ValueError(f"the model has no output {unknown[0]!r}; its outputs are {list(model.outputs)}")
     values = [model.inputs[name] for name in inputs], [model.outputs[name] for name in outputs]
     return Program(model.nodes, model.constants, *values)
+
+
+def _plain(names: Sequence[str]) -> list[str]:
+    """As C can spell them. Any that it cannot, or that then clash, are numbered."""
+    plain = [re.sub(r"\W+", "_", str(name), flags=re.ASCII).strip("_") for name in names]
+    return [
+        name if name[:1].isalpha() and plain.count(name) == 1 else str(number) for number, name in enumerate(plain, 1)
+    ]

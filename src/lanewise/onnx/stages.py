@@ -12,6 +12,7 @@ import numpy as np
 from lanewise.api import settings
 from lanewise.graph import StepTime, Traced, compile_graph, placeholder
 from lanewise.onnx.nodes import Node, Values, evaluate, known
+from lanewise.runtime.native import Keeper
 
 MAX_SPECIALISATIONS = 256
 
@@ -19,10 +20,10 @@ MAX_SPECIALISATIONS = 256
 class NumPyStage:
     def __init__(self, nodes: Sequence[Node], constants: Values) -> None:
         self.nodes = nodes
-        self._constants = {value: known(array) for value, array in constants.items()}
+        self.constants = {value: known(array) for value, array in constants.items()}
 
     def run(self, values: Values) -> None:
-        values.update(self._constants)
+        values.update(self.constants)
         evaluate(self.nodes, values)
 
     def explain(self, values: Values) -> str:
@@ -58,11 +59,12 @@ class NativeStage:
         read: Sequence[int],
         outputs: Sequence[int],
         returned: frozenset[int],
+        keeper: Keeper,
     ) -> None:
         self.nodes, self.constants, self.read = nodes, constants, read
         self._traced, self._outputs, self._returned = traced, outputs, returned
         self._specialised: dict[Any, _Specialised] = {}
-        self._lock = threading.Lock()
+        self._keeper, self._lock = keeper, threading.Lock()
 
     def run(self, values: Values) -> None:
         (stretch, computed, fixed), arrays = self._find(values)
@@ -102,4 +104,4 @@ class NativeStage:
         computed = [each for each in self._outputs if isinstance(values[each], Traced)]
         results = [values[each].copy() if each in self._returned else values[each] for each in computed]
         fixed = {each: values[each] for each in self._outputs if not isinstance(values[each], Traced)}
-        return _Specialised(compile_graph(inputs, results) if results else None, computed, fixed)
+        return _Specialised(compile_graph(inputs, results, keeper=self._keeper) if results else None, computed, fixed)
