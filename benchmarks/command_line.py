@@ -16,6 +16,7 @@ from benchmarks import (
     compiled_models,
     conversions,
     convolutions,
+    first_result,
     format_tags,
     gradients,
     hardships,
@@ -47,6 +48,7 @@ _SUMMARIES = {
     "tags": "no timing: our buffer against oneDNN's, for each of its format tags",
     "models": "whole ONNX models, against the faster of ONNX Runtime and OpenVINO",
     "compile": "torch.compile with our back end, against eager PyTorch and Inductor",
+    "first-result": "a model's first result, cold and warm, its peak memory, and MiniLM at new lengths",
     "resnet50": "the example's logits and time against PyTorch's",
 }
 
@@ -89,7 +91,7 @@ def _run_each_in_its_own_process(names: list[str]) -> int:
 def _run(arguments: argparse.Namespace, report: Report) -> None:
     pace = QUICK if arguments.quick else Pace()
     pace = pace._replace(rounds=0 if arguments.untimed else arguments.rounds or pace.rounds)
-    if arguments.untimed and report.suite in ("resnet50", "overheads", "hardships"):
+    if arguments.untimed and report.suite in ("resnet50", "overheads", "hardships", "first-result"):
         sys.exit(f"{report.suite}: --untimed does not apply")
     if report.suite == "resnet50":
         from benchmarks import resnet50  # takes seconds to import
@@ -101,6 +103,8 @@ def _run(arguments: argparse.Namespace, report: Report) -> None:
         compiled_models.run(_sample(compiled_models.cases(arguments.held_out), arguments), report, pace)
     elif report.suite == "hardships":
         hardships.run(report, pace)
+    elif report.suite == "first-result":
+        first_result.run(report, arguments.filter)
     elif report.suite == "tags":
         format_tags.run(report, arguments.filter)
     elif report.suite == "overheads":
