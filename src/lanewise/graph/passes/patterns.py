@@ -107,6 +107,15 @@ def _softmax(node: Node) -> Node | None:
     return x and applied(Softmax(min(axes), False), [x], node)
 
 
+def _log_softmax(node: Node) -> Node | None:
+    shifted, logarithm = node.inputs
+    exponential, axes = _reduced(_argument(logarithm, "log"), "sum")
+    if _argument(exponential, "exp") is not shifted or len(axes) != 1:
+        return None
+    x = _less_its_own(shifted, "max", axes)
+    return x and applied(Softmax(min(axes), True), [x], node)
+
+
 def _norm(node: Node) -> Node | None:
     reciprocals = [(a, _inputs(b, "divide")) for a, b in _either_way(node, "multiply")]
     quotients = [(a, pair[1]) for a, pair in reciprocals if pair and pair[0].kind == "number" and pair[0].detail == 1]
@@ -163,5 +172,6 @@ def _attention(node: Node) -> Node | None:
 MATCHERS: dict[str, tuple[Callable[[Node], Node | None], ...]] = {
     "multiply": (_gelu, _norm),
     "divide": (_gelu, _softmax, _norm),
+    "subtract": (_log_softmax,),
     "apply": (_attention,),
 }
