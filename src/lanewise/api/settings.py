@@ -127,5 +127,5 @@ def precision(name: str) -> AbstractContextManager[None]:
     return _within(precision=_precision(name, "precision"))
 
 
-def one_thread() -> AbstractContextManager[None]:
-    return _within(threads=1)
+def threads(count: int) -> AbstractContextManager[None]:
+    return _within(threads=count)

@@ -55,7 +55,7 @@ def bench(entry: Entry, layout: str | None, peak_gflops: float | None) -> Bench:
     if not check.passed:
         return Bench(check, layout)
     cost = _count(workload) if peak_gflops is None else _speed(workload, peak_gflops)
-    with settings.one_thread() if isinstance(cost, Count) else nullcontext():  # the plan that was measured
+    with settings.threads(1) if isinstance(cost, Count) else nullcontext():  # the plan that was measured
         explanation = None if workload.layer is None else workload.layer.explain(workload.arguments[0])
     return Bench(check, layout, cost, explanation)
 

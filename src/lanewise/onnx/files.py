@@ -1,10 +1,11 @@
 """Reads a model and its tensors.
 
-Protobuf would hold each weight twice more, so large ones are taken out of the stream and read straight into arrays.
+Protobuf would hold each weight twice more, so large ones are taken out of the stream before it is parsed.
 """
 
 from __future__ import annotations
 
+import functools
 import io
 import math
 import os
@@ -17,7 +18,10 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from lanewise.api.arrays import Array
+from lanewise.graph import lazy_constant
 from lanewise.onnx.errors import InvalidModelError
+from lanewise.onnx.nodes import as_constant
+from lanewise.onnx.payloads import Payloads
 from lanewise.onnx.types import numpy_type, short, tensor_type, tensors
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
@@ -35,7 +39,7 @@ class ModelFile:
     def __init__(self, source: Source) -> None:
         self.model = onnx.ModelProto()
         self._folders: tuple[Path, ...] = ()
-        self._payloads: dict[tuple[str, str, str], Array] = {}
+        self._payloads = Payloads()
         if isinstance(source, onnx.ModelProto):
             source = source.SerializeToString()
         if isinstance(source, bytes | bytearray | memoryview):
@@ -55,7 +59,7 @@ class ModelFile:
                 for tensor_span in _large_fields(stream, graph_span, _INITIALIZER, graph):
                     tensor = graph.initializer.add()
                     for start, end in _large_fields(stream, tensor_span, _RAW_DATA, tensor):
-                        self._payloads[_OWN_FILE, str(start), ""] = _read(stream, start, end - start)
+                        self._payloads.read((_OWN_FILE, str(start), ""), stream, start, end - start)
                         tensor.external_data.add(key="offset", value=str(start))
                         tensor.data_location = tensor.EXTERNAL
         except DecodeError as error:
@@ -64,20 +68,23 @@ class ModelFile:
             lacking = "opset" if self.model.HasField("graph") else "graph"
             raise InvalidModelError(f"{name} is truncated, or not an ONNX file: it has no {lacking}")
 
+    def constant(self, tensor: onnx.TensorProto) -> Any:
+        """As nodes take it. One that waits on disk is read when it is packed."""
+        dtype = numpy_type(tensor.data_type)
+        if tensor.data_location == tensor.EXTERNAL and dtype not in (np.int64, np.bool_):
+            if self._payloads.is_shelved(self._external(tensor)):
+                return lazy_constant(tensor.dims, dtype, functools.partial(self.array, tensor))
+        return as_constant(self.array(tensor))
+
     def array(self, tensor: onnx.TensorProto) -> Array:
         """Read-only."""
         shape, dtype, kind = tuple(tensor.dims), numpy_type(tensor.data_type), tensor_type(tensor.data_type)
-        described = f"the tensor {tensor.name!r}, {short(kind)}{list(shape)},"
-        if min(shape, default=0) < 0:
-            raise InvalidModelError(f"{described} has a negative size")
-        needed = -(-math.prod(shape) * _PACKED_BITS.get(kind, 8 * dtype.itemsize) // 8)
         stored = None
         if tensor.data_location == tensor.EXTERNAL:
-            stored = self._external(tensor, needed)
+            stored = self._payloads[self._external(tensor)]
         elif tensor.HasField("raw_data"):
             stored = np.frombuffer(tensor.raw_data, np.uint8)
-        if stored is not None and stored.size != needed:
-            raise InvalidModelError(f"{described} has {stored.size} bytes of data, but needs {needed}")
+        _check_size(tensor, _bytes_needed(tensor) if stored is None else stored.size)
         try:
             if stored is None:
                 array = onnx.numpy_helper.to_array(tensor)
@@ -87,11 +94,12 @@ class ModelFile:
             else:
                 array = stored.view(dtype).reshape(shape)
         except (ValueError, TypeError) as error:
-            raise InvalidModelError(f"{described} does not match its data: {error}") from None
+            raise InvalidModelError(f"{_described(tensor)} does not match its data: {error}") from None
         array.flags.writeable = False
         return array
 
-    def _external(self, tensor: onnx.TensorProto, needed: int) -> Array:
+    def _external(self, tensor: onnx.TensorProto) -> tuple[str, str, str]:
+        """Reads its bytes, and gives their key."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         key = location, offset, length = (
             entries.get("location", _OWN_FILE),
@@ -99,7 +107,7 @@ class ModelFile:
             entries.get("length", ""),
         )
         if not length and location != _OWN_FILE:
-            key = location, offset, length = location, offset, str(needed)
+            key = location, offset, length = location, offset, str(_bytes_needed(tensor))
         if key not in self._payloads:
             where = f"the data of the tensor {tensor.name!r} is in {location!r}"
             if not all(isinstance(text, str) and text.isdecimal() and len(text) < 20 for text in (offset, length)):
@@ -107,8 +115,9 @@ class ModelFile:
             with open(self._data_file(location, where), "rb") as stream:
                 if (end := int(offset) + int(length)) > (size := stream.seek(0, os.SEEK_END)):
                     raise InvalidModelError(f"{where} up to byte {end}, but that file is truncated at {size}")
-                self._payloads[key] = _read(stream, int(offset), int(length))
-        return self._payloads[key]
+                self._payloads.read(key, stream, int(offset), int(length))
+        _check_size(tensor, self._payloads.size(key))
+        return key
 
     def _data_file(self, location: str, where: str) -> Path:
         if not self._folders:
@@ -123,12 +132,20 @@ class ModelFile:
         return path
 
 
-def _read(stream: Any, start: int, size: int) -> Array:
-    stream.seek(start)
-    array = np.empty(size, np.uint8)
-    if stream.readinto(array) != size:
-        raise InvalidModelError("a file of the model was truncated while it was read")
-    return array
+def _described(tensor: onnx.TensorProto) -> str:
+    return f"the tensor {tensor.name!r}, {short(tensor_type(tensor.data_type))}{list(tensor.dims)},"
+
+
+def _bytes_needed(tensor: onnx.TensorProto) -> int:
+    if min(tensor.dims, default=0) < 0:
+        raise InvalidModelError(f"{_described(tensor)} has a negative size")
+    bits = _PACKED_BITS.get(tensor_type(tensor.data_type), 8 * numpy_type(tensor.data_type).itemsize)
+    return -(-math.prod(tensor.dims) * bits // 8)
+
+
+def _check_size(tensor: onnx.TensorProto, size: int) -> None:
+    if size != (needed := _bytes_needed(tensor)):
+        raise InvalidModelError(f"{_described(tensor)} has {size} bytes of data, but needs {needed}")
 
 
 def _varint(stream: BinaryIO) -> int:

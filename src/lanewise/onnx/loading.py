@@ -14,7 +14,7 @@ from lanewise.onnx import types
 from lanewise.onnx.errors import InvalidModelError, UnsupportedModelError
 from lanewise.onnx.files import ModelFile
 from lanewise.onnx.halves import widened
-from lanewise.onnx.nodes import ABSENT, Node, Values, as_constant
+from lanewise.onnx.nodes import ABSENT, Node, Values
 from lanewise.onnx.operators import Call, Operator, extension_schema, find_operator, merged
 from lanewise.onnx.operators.control import Subgraph, with_captures
 from lanewise.onnx.ordering import in_order
@@ -74,7 +74,7 @@ class LoadedModel:
     def _constant(self, tensor: onnx.TensorProto) -> int:
         value = self._value(types.tensor_type(tensor.data_type))
         if self.types[value] != _UNKNOWN:
-            self.constants[value] = as_constant(self._file.array(tensor))
+            self.constants[value] = self._file.constant(tensor)
         return value
 
     def _graph(self, graph: onnx.GraphProto, scope: _Scope, given: Sequence[str]) -> tuple[list[int], list[int]]:

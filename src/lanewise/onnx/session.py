@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+from lanewise.api import settings
 from lanewise.core.window import integer
 from lanewise.graph import Jitted, StepTime, jit
 from lanewise.onnx.feeds import Input, NodeArg, declared_shape
 from lanewise.onnx.files import ModelFile, Source
 from lanewise.onnx.loading import LoadedModel
 from lanewise.onnx.nodes import Values
+from lanewise.onnx.options import PROVIDER, SessionOptions, threads_of
 from lanewise.onnx.program import Program, Stage
 
 _KEPT_PROGRAMS = 16
+_AS_SET = nullcontext()
 
 Feeds = Mapping[str, Any]
 
@@ -32,19 +36,25 @@ class ModelMetadata(NamedTuple):
 class InferenceSession:
     """A model, given as a path, bytes or an `onnx.ModelProto`. It is checked now, and compiled for each new shape.
 
-    ONNX Runtime's other arguments are taken and have no effect: lanewise's own settings apply.
+    Of ONNX Runtime's other arguments, only `sess_options.intra_op_num_threads` has an effect.
     """
 
     def __init__(
-        self, path_or_bytes: Source, sess_options: Any = None, providers: Any = None, provider_options: Any = None
+        self,
+        path_or_bytes: Source,
+        sess_options: Any = None,
+        providers: Any = None,
+        provider_options: Any = None,
+        **_: Any,
     ) -> None:
-        self.__setstate__(ModelFile(path_or_bytes))
+        self.__setstate__((threads_of(sess_options), ModelFile(path_or_bytes)))
 
-    def __getstate__(self) -> ModelFile:
-        return self._file
+    def __getstate__(self) -> tuple[int, ModelFile]:
+        return self._threads, self._file
 
-    def __setstate__(self, file: ModelFile) -> None:
-        self._file, self._model = file, (model := LoadedModel(file))
+    def __setstate__(self, state: tuple[int, ModelFile]) -> None:
+        self._threads, self._file = _, file = state
+        self._model = model = LoadedModel(file)
         self._inputs = {each.name: Input(each, model.types[model.inputs[each.name]]) for each in file.model.graph.input}
         self._required = tuple(name for name, value in model.inputs.items() if value not in model.constants)
         self._all_outputs = tuple(each.name for each in file.model.graph.output)
@@ -62,7 +72,21 @@ class InferenceSession:
         return self._arguments("output", self._model.outputs)
 
     def get_providers(self) -> list[str]:
-        return ["CPUExecutionProvider"]
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def get_session_options(self) -> SessionOptions:
+        options = SessionOptions()
+        options.intra_op_num_threads = self._threads
+        return options
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """There is only the CPU."""
+
+    def disable_fallback(self) -> None:
+        """There is none."""
 
     def get_modelmeta(self) -> ModelMetadata:
         model = self._file.model
@@ -74,17 +98,21 @@ class InferenceSession:
     def run(self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: Any = None) -> list[Any]:
         """The named outputs, or with None all of them."""
         program, arguments = self._prepared(output_names, input_feed)
-        return program.run(arguments)
+        with self._own_threads():
+            return program.run(arguments)
+
+    def _own_threads(self) -> AbstractContextManager[None]:
+        return settings.threads(self._threads) if self._threads else _AS_SET
 
     def explain(self, input_feed: Feeds) -> str:
         """The steps that these inputs take, and how each is computed."""
-        return "\n".join(filter(None, (stage.explain(values) for stage, values in self._walk(input_feed))))
+        return "\n".join(filter(None, self._walk(input_feed, lambda stage, values: stage.explain(values))))
 
     def profile(self, input_feed: Feeds, repeats: int = 10) -> list[StepTime]:
         """The time of each fused step."""
         repeats, steps, start = integer("repeats", repeats), [], 0.0
-        for stage, values in self._walk(input_feed):
-            steps += [step._replace(start=start + step.start) for step in stage.profile(values, repeats)]
+        for own in self._walk(input_feed, lambda stage, values: stage.profile(values, repeats)):
+            steps += [step._replace(start=start + step.start) for step in own]
             start = steps[-1].start + steps[-1].seconds if steps else start
         return steps
 
@@ -115,15 +143,18 @@ class InferenceSession:
             for each in getattr(self._file.model.graph, side)
         ]
 
-    def _walk(self, feeds: Feeds) -> Iterator[tuple[Stage, Values]]:
+    def _walk(self, feeds: Feeds, visit: Callable[[Stage, Values], Any]) -> list[Any]:
         program, arguments = self._prepared(None, feeds)
         values = dict(zip(program.inputs, arguments, strict=True))
-        return ((stage, values) for stage in program.walk(values))
+        with self._own_threads():
+            return [visit(stage, values) for stage in program.walk(values)]
 
     def _prepared(self, outputs: Sequence[str] | None, feeds: Feeds) -> tuple[Program, list[Any]]:
         if type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise TypeError(f"input_feed must be a dict from input names to arrays, not {type(feeds).__name__}")
-        if outputs is not None and not (isinstance(outputs, list | tuple) and all(isinstance(n, str) for n in outputs)):
+        is_collection = isinstance(outputs, Iterable) and not isinstance(outputs, str)
+        wanted = tuple(outputs) if outputs is not None and is_collection else ()
+        if outputs is not None and not (is_collection and all(isinstance(name, str) for name in wanted)):
             raise TypeError(f"output_names must be a list of names or None, not {outputs!r}")
         names = self._required
         if len(feeds) != len(names) or not all(name in feeds for name in names):
@@ -132,7 +163,7 @@ class InferenceSession:
             if missing := [name for name in names if name not in feeds]:
                 raise ValueError(f"input_feed lacks {missing}; the model's inputs are {list(names)}")
             names = tuple(name for name in self._inputs if name in feeds)
-        program = self._program(names, tuple(outputs or self._all_outputs))
+        program = self._program(names, wanted or self._all_outputs)
         return program, [self._inputs[name].checked(feeds[name]) for name in names]
 
 
