@@ -135,7 +135,7 @@ def show_run(record: Mapping[str, Any]) -> None:
         table, whole = _table("step", "time", "of all", "rate", "of limit"), sum(step["seconds"] for step in steps)
         for step in steps:
             rate = ("", "") if step["rate"] is None else (f"{step['rate']:,.1f} {step['unit']}", f"{step['share']:.0%}")
-            label = f"{step['name']}: {step['problem'] or step['description']}"
+            label = f"{step['name']}\n  {step['problem'] or step['description']}"
             table.add_row(label, _duration(step["seconds"]), f"{step['seconds'] / whole:.1%}", *rate)
         _print("")
         _console().print(table)

@@ -128,6 +128,8 @@ class LoadedModel:
             return self._refuse("" if is_known else title, node, attributes, scope)
         wanted = _trimmed([bool(name) for name in node.output])
         bound = schema.check(attributes, given, len(node.output))
+        if not wanted:
+            return []
         if title == "Constant":
             return self._literal(attributes)
         options = {name: self._option(each, scope, title, given) for name, each in attributes.items()}
@@ -228,7 +230,7 @@ class LoadedModel:
         if bodies:
             captured = sorted({value for body in bodies.values() for value in body.captured})
             compute, inputs = functools.partial(with_captures, compute, bodies, captured), inputs + captured
-        made = Node(title, name, compute, tuple(inputs), outputs, operator.place(call, kinds), static)
+        made = Node(title, name, compute, tuple(inputs), outputs, operator.place(call, kinds), static, operator.indices)
         made = merged(made, self._makers.get(inputs[0]) if inputs else None)
         self._makers.update(dict.fromkeys(outputs[:1], made))
         scope.nodes.extend(widened(made, operator, self.types, scope.wide, self._value))

@@ -31,6 +31,8 @@ class Node(NamedTuple):
     place: Place
     static: tuple[int, ...] = ()
     """The positions of the inputs that `compute` takes as Python numbers and lists."""
+    indices: int | None = None
+    """The position of an input that makes this a NumPy step, unless it follows from constants and shapes."""
 
 
 def known(value: Any) -> Any:
@@ -47,7 +49,7 @@ def as_constant(value: Any) -> Any:
 def evaluate(nodes: Iterable[Node], values: Values) -> None:
     """Adds the nodes' results to `values`."""
     with np.errstate(all="ignore"):
-        for operator, name, compute, inputs, outputs, place, static in nodes:
+        for operator, name, compute, inputs, outputs, place, static, _ in nodes:
             arguments = [values[each] for each in inputs]
             try:
                 if place == "numpy":

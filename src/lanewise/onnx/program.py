@@ -33,6 +33,8 @@ class Program:
                 evaluate([node], self._constants)
                 self._constants.update({value: as_constant(self._constants[value]) for value in node.outputs})
                 continue
+            if node.indices is not None and node.inputs[node.indices] in self._data:
+                node = node._replace(place="numpy")
             level = self._level(node)
             self._levels.update(dict.fromkeys(node.outputs, level))
             if node.place == "impure" or not self._data.isdisjoint(node.inputs):
@@ -77,7 +79,7 @@ class Program:
         last_nodes = self._with_shape_arithmetic([], self.outputs)
         if last_nodes or not live.isdisjoint(self._constants):
             live.update(value for node in last_nodes for value in node.inputs)
-            yield NumPyStage(last_nodes, self._constants_among(live)), set()
+            yield NumPyStage(last_nodes, self._constants_among(live), self._from_shapes), set()
             live -= self._from_shapes.keys() | self._constants.keys()
         for level in sorted(placed, reverse=True):
             nodes = self._with_shape_arithmetic(placed[level])
@@ -86,7 +88,7 @@ class Program:
             constants = self._constants_among(used)
             inputs = used - made - constants.keys()
             if level % 2:
-                yield NumPyStage(nodes, constants), (inputs | made) - live
+                yield NumPyStage(nodes, constants, self._from_shapes), (inputs | made) - live
             else:
                 read = inputs - self._data | inputs & {node.inputs[n] for node in nodes for n in node.static}
                 returned = frozenset(made & live).intersection(self.outputs)

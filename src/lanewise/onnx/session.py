@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from lanewise.api import settings
 from lanewise.core.window import integer
 from lanewise.graph import Jitted, StepTime, jit
+from lanewise.onnx.errors import InvalidModelError
 from lanewise.onnx.feeds import Input, NodeArg, declared_shape
 from lanewise.onnx.files import ModelFile, Source
 from lanewise.onnx.loading import LoadedModel
@@ -59,7 +60,10 @@ class InferenceSession:
         self._required = tuple(name for name, value in model.inputs.items() if value not in model.constants)
         self._all_outputs = tuple(each.name for each in file.model.graph.output)
         self._program = functools.lru_cache(_KEPT_PROGRAMS)(functools.partial(_program, model))
-        self._program(self._required, self._all_outputs)
+        try:
+            self._program(self._required, self._all_outputs)
+        except ValueError as error:
+            raise InvalidModelError(f"a node on the model's constants fails: {error}") from error
 
     def get_inputs(self) -> list[NodeArg]:
         return [each for each in self._arguments("input", self._model.inputs) if each.name in self._required]

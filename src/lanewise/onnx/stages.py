@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,14 +19,40 @@ from lanewise.runtime.native import Keeper
 MAX_SPECIALISATIONS = 256
 
 
+class _Computed(NamedTuple):
+    nodes: Sequence[Node]
+
+    def run(self, values: Values) -> None:
+        evaluate(self.nodes, values)
+
+
+class _Remembered:
+    """Arithmetic on shapes, which is done again only when it is given other arrays. Nothing changes those in place."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes, self._made = nodes, {value for node in nodes for value in node.outputs if value}
+        self._inputs = list({value for node in nodes for value in node.inputs} - self._made)
+        self._last: tuple[list[Any], Values] = [], {}
+
+    def run(self, values: Values) -> None:
+        given, (last_given, results) = [values[each] for each in self._inputs], self._last
+        if not results or not all(map(operator.is_, given, last_given)):
+            evaluate(self._nodes, values)
+            self._last = given, (results := {value: known(values[value]) for value in self._made})
+        values.update(results)
+
+
 class NumPyStage:
-    def __init__(self, nodes: Sequence[Node], constants: Values) -> None:
+    def __init__(self, nodes: Sequence[Node], constants: Values, from_shapes: Container[int]) -> None:
         self.nodes = nodes
         self.constants = {value: known(array) for value, array in constants.items()}
+        runs = itertools.groupby(nodes, lambda node: any(value in from_shapes for value in node.outputs))
+        self._parts = [(_Remembered if is_fixed else _Computed)(list(run)) for is_fixed, run in runs]
 
     def run(self, values: Values) -> None:
         values.update(self.constants)
-        evaluate(self.nodes, values)
+        for part in self._parts:
+            part.run(values)
 
     def explain(self, values: Values) -> str:
         return f"NumPy: {self._operators()}"

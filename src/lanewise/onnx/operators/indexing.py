@@ -1,13 +1,18 @@
-"""Gathers and scatters. All but Gather itself are NumPy steps, and an index out of range is always an error."""
+"""Gathers and scatters. An index out of range is always an error.
+
+Gather is native. The others are where their indices follow from constants and shapes, as in an assignment to a slice.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 import lanewise as lw
 from lanewise.graph import Traced
+from lanewise.onnx.nodes import known
 from lanewise.onnx.operators.table import Value, checked_axis, only, operator
 
 _REDUCTIONS = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -26,6 +31,20 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return take(x, indices, axis)
 
 
+def _numbered(shape: tuple[int, ...], first: int = 0) -> Value:
+    return np.arange(first, first + math.prod(shape)).reshape(shape)
+
+
+def _rows(x: Value, axes: int) -> Value:
+    return x.reshape(math.prod(x.shape[:axes]), *x.shape[axes:])
+
+
+def _gathered(x: Value, index: tuple[Value, ...]) -> Value:
+    if not isinstance(x, Traced):
+        return x[index]
+    return take(_rows(x, len(index)), np.asarray(_numbered(x.shape[: len(index)])[index]), 0)
+
+
 def _element_index(x: Value, indices: Value, axis: int) -> tuple[Value, ...]:
     if indices.ndim != x.ndim:
         raise ValueError("the indices must have as many axes as the data")
@@ -41,21 +60,25 @@ def _tuple_index(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, 
     return (*batches, *(indices[..., n] for n in range(indices.shape[-1])))
 
 
-@operator("GatherElements", "numpy")
+@operator("GatherElements", "movement", indices=1)
 def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
-    return x[_element_index(x, indices, axis)]
+    return _gathered(x, _element_index(x, known(indices), axis))
 
 
-@operator("GatherND", "numpy")
+@operator("GatherND", "movement", indices=1)
 def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    if index := _tuple_index(x, indices, batch_dims):
-        return x[index]
+    if index := _tuple_index(x, known(indices), batch_dims):
+        return _gathered(x, index)
     return np.broadcast_to(x, indices.shape[:-1] + x.shape)
 
 
 def _scattered(x: Value, index: tuple[Value, ...], updates: Value, shape: tuple[int, ...], reduction: str) -> Value:
     if updates.shape != shape:
         raise ValueError(f"the updates must have the shape {list(shape)}")
+    if isinstance(x, Traced) or isinstance(updates, Traced):  # each row of the result is looked up in either
+        old, new = x.shape[: len(index)], shape[: len(shape) - x.ndim + len(index)]
+        sources = _scattered(_numbered(old), index, _numbered(new, math.prod(old)), new, "none")
+        return take(np.concatenate([_rows(x, len(old)), _rows(updates, len(new))]), sources, 0)
     result = x.copy()
     if not index:  # each update covers everything
         result, index = result[None], (np.zeros(shape[: len(shape) - x.ndim], np.intp),)
@@ -66,16 +89,18 @@ def _scattered(x: Value, index: tuple[Value, ...], updates: Value, shape: tuple[
     return result.reshape(x.shape)
 
 
-@operator("Scatter", "numpy")
+@operator("Scatter", "movement", indices=1)
 @operator("ScatterElements", "numpy", reduction=_REDUCTIONS)
+@operator("ScatterElements", "movement", indices=1, reduction=("none",))
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
-    return _scattered(x, _element_index(x, indices, axis), updates, indices.shape, reduction)
+    return _scattered(x, _element_index(x, known(indices), axis), updates, indices.shape, reduction)
 
 
 @operator("ScatterND", "numpy", reduction=_REDUCTIONS)
+@operator("ScatterND", "movement", indices=1, reduction=("none",))
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     return _scattered(
-        x, _tuple_index(x, indices), updates, indices.shape[:-1] + x.shape[indices.shape[-1] :], reduction
+        x, _tuple_index(x, known(indices)), updates, indices.shape[:-1] + x.shape[indices.shape[-1] :], reduction
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 
@@ -12,14 +13,22 @@ from lanewise.onnx.operators.indexing import take
 from lanewise.onnx.operators.table import Call, Ints, Value, checked_axis, listed, only, operator
 
 
+@functools.lru_cache(maxsize=1024)
+def _sizes(sizes: int | tuple[int, ...]) -> Value:
+    """One array for equal sizes, so that a stage sees at once that nothing has changed."""
+    array = np.array(sizes, np.int64)
+    array.flags.writeable = False
+    return array
+
+
 @operator("Shape", "shape")
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return np.array(x.shape[start:end], np.int64)
+    return _sizes(x.shape[start:end])
 
 
 @operator("Size", "shape")
 def size_of(x: Value) -> Value:
-    return np.array(x.size, np.int64)
+    return _sizes(x.size)
 
 
 @operator("Identity", "movement")

@@ -52,6 +52,7 @@ class Operator(NamedTuple):
     inputs: int
     outputs: int
     static: tuple[int, ...]
+    indices: int | None
     gives: Callable[[Call], Sequence[str]] | None
     declines: Callable[[Call], str] | None
     signature: Mapping[str, inspect.Parameter]
@@ -93,6 +94,7 @@ def operator(
     *,
     of: Collection[str] | None = None,
     static: str = "",
+    indices: int | None = None,
     since: int = 0,
     until: int = _ANY_NUMBER,
     outputs: int = 1,
@@ -104,7 +106,8 @@ def operator(
     """Adds a translation. Of several for one name, the first that has no objection serves.
 
     `of` has the types of the first input. `static` names the inputs that are needed as Python numbers, as attributes
-    are. `gives` states the results' types where the inputs' leave them open. `choices` are the attributes' accepted
+    are. `indices` is as in `Node`.
+    `gives` states the results' types where the inputs' leave them open. `choices` are the attributes' accepted
     values. A parameter named `outputs` gets the node's number of outputs, and `**attributes` those that the function
     `passes` takes.
     """
@@ -122,6 +125,7 @@ def operator(
             _ANY_NUMBER if inspect.Parameter.VAR_POSITIONAL in kinds else inputs,
             _ANY_NUMBER if "outputs" in parameters and outputs == 1 else outputs,
             tuple(map(list(parameters).index, static.split())),
+            indices,
             gives,
             declines,
             {**parameters, **(_keywords(passes) if passes else {})},
