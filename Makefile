@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ONEDNN := .peers/onednn
 
-.PHONY: demo test test-long test-native test-install fuzz lint qemu peers bench chart bench-riscv
+.PHONY: demo test test-long test-native test-install fuzz conformance lint qemu peers bench chart bench-riscv
 
 demo: $(VENV)/.installed
 	$(BIN)/lanewise demo
@@ -29,6 +29,9 @@ test-native: $(VENV)/.installed-cross
 
 fuzz: $(VENV)/.installed-test $(VENV)/.installed-cross qemu
 	$(BIN)/python tests/fuzz $(FUZZ)
+
+conformance: $(VENV)/.installed-onnx
+	$(BIN)/python tests/support/onnx_conformance.py
 
 lint: $(VENV)/.installed-lint $(VENV)/.installed-onnx
 	$(BIN)/ruff check .

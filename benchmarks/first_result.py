@@ -37,7 +37,9 @@ def _fresh_processes(report, path: Path, model: str, feeds: dict[str, np.ndarray
         np.savez(inputs := Path(folder, "feeds.npz"), **feeds)
         environment = os.environ | {"LANEWISE_CACHE_DIR": f"{folder}/cache", "ORT_DISABLE_TELEMETRY": "1"}
         figures = {
-            name: json.loads(subprocess.check_output([sys.executable, "-m", __name__, engine, path, inputs], env=environment))
+            name: json.loads(
+                subprocess.check_output([sys.executable, "-m", __name__, engine, path, inputs], env=environment)
+            )
             for name, engine in (("cold", "lanewise.onnx"), ("warm", "lanewise.onnx"), ("ONNX Runtime", "onnxruntime"))
         }
     for name, each in figures.items():
