@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lanewise.api.arrays import ARRAYS, Array, as_array, as_operand, asked_dtype, dtype_of, numpy_dtype
+from lanewise.api.arrays import ARRAYS, Array, Symbolic, as_array, as_operand, asked_dtype, dtype_of, numpy_dtype
 from lanewise.api.dispatch import Post, call_function, call_program, checked_post, trace_post
 from lanewise.api.shortcuts import with_shortcut
 from lanewise.core.dtypes import ARITHMETIC, CONVERTIBLE, FLOAT32, FLOAT64, INT32, UINT8, DType, promote, require
@@ -67,7 +67,7 @@ def _normalised(parameter: inspect.Parameter, value: Any) -> Any:
 
 def _key(value: Any) -> tuple[Any, Any]:
     """All that a trace depends on. A zero is spelled out, since the two zeros are equal."""
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray or isinstance(value, Symbolic):
         return value.dtype, value.shape
     return type(value), (value or repr(value)) if isinstance(value, _PLAIN) else None
 
@@ -75,7 +75,7 @@ def _key(value: Any) -> tuple[Any, Any]:
 def _can_repeat(given: Sequence[Any], values: Sequence[Any]) -> bool:
     """Whether a call with the same keys needs no binding: its arrays are positional, and need no conversion."""
     return all(
-        isinstance(value, _PLAIN) or (place < len(given) and given[place] is value and type(value) is np.ndarray)
+        isinstance(value, _PLAIN) or (place < len(given) and given[place] is value and isinstance(value, ARRAYS))
         for place, value in enumerate(values)
     )
 

@@ -111,10 +111,12 @@ def offset_of(position: Sequence[Index], strides: Sequence[Index]) -> Index:
     return sum(index * stride for index, stride in zip(position, strides, strict=True))
 
 
-def _replace_leaves(spec: Any, is_leaf: Callable[[Any], bool], replace: Callable[[Any], Any]) -> Any:
-    if isinstance(spec, tuple):
-        return tuple.__new__(type(spec), [_replace_leaves(item, is_leaf, replace) for item in spec])
-    return replace(spec) if is_leaf(spec) else spec
+def _replace_leaves(spec: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    items = [
+        replace(item) if type(item) is kind else _replace_leaves(item, kind, replace) if isinstance(item, tuple) else item
+        for item in spec
+    ]
+    return tuple.__new__(type(spec), items)
 
 
 class Source(NamedTuple):
@@ -138,14 +140,15 @@ class Source(NamedTuple):
     def define(self, module: Module, name: str) -> None:
         k = Kernel(module, self.target, name)
         parameters, numbers = Pointer(k.parameters[1], I64), itertools.count()
-        self.generator(k, _replace_leaves(self.spec, lambda leaf: leaf is ..., lambda _: parameters[next(numbers)]))
+        self.generator(k, *_replace_leaves((self.spec,), type(...), lambda _: parameters[next(numbers)]))
 
 
 def slots_of(spec: Any) -> set[int]:
     """The arrays that a kernel uses."""
     if isinstance(spec, View):
         return {int(spec.slot)}
-    return {slot for item in spec for slot in slots_of(item)} if isinstance(spec, tuple) else set()
+    parts = spec if isinstance(spec, tuple) else ()
+    return {slot for item in parts if isinstance(item, tuple) for slot in slots_of(item)}
 
 
 def separate(generator: Callable[[Kernel, Any], None], spec: Any, target: Target) -> tuple[Source, list[int]]:
@@ -156,4 +159,4 @@ def separate(generator: Callable[[Kernel, Any], None], spec: Any, target: Target
         parameters.append(int(leaf))
         return ...
 
-    return Source(generator, _replace_leaves(spec, lambda leaf: type(leaf) is Runtime, take), target), parameters
+    return Source(generator, _replace_leaves((spec,), Runtime, take)[0], target), parameters

@@ -34,7 +34,7 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
     def restride(self, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
-        return self._replace(shape=tuple(shape), strides=tuple(strides))
+        return Tensor(self.slot, tuple(shape), tuple(strides), self.offset, self.dtype, self.scaling)
 
     def transpose(self, *order: int) -> Tensor:
         return self.restride([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])

@@ -119,18 +119,19 @@ class Packing(NamedTuple):
     dtype: DType
     fill: Callable[..., None]
     arguments: tuple[Any, ...]
-
-    @property
-    def sources(self) -> list[Tensor]:
-        return list(_tensors_in(self.arguments))
+    sources: tuple[Tensor, ...]
+    """The tensors among the arguments."""
 
 
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor) and value.slot != OWN_BUFFER:
-        yield value
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _tensors_in(item)
+def _tensors_in(values: tuple[Any, ...]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            if value.slot != OWN_BUFFER:
+                yield value
+            if value.scaling:
+                yield from _tensors_in(value.scaling)
+        elif isinstance(value, tuple):
+            yield from _tensors_in(value)
 
 
 Weights = tuple[Place, Place]
@@ -207,7 +208,7 @@ class Planner:
 
     def derive(self, size: int, dtype: DType, fill: Callable[..., None], *arguments: Any) -> Tensor:
         """A buffer that `fill` makes from its arguments: once if they are all constant, else on each call."""
-        packing = Packing(size, dtype, fill, arguments)
+        packing = Packing(size, dtype, fill, arguments, tuple(dict.fromkeys(_tensors_in(arguments))))
         if not all(map(self.is_constant, packing.sources)):
             buffer = self.reserve_workspace(size, dtype)
             fill(self, buffer, *arguments)

@@ -18,10 +18,19 @@ from lanewise.onnx.operators.table import Value, checked_axis, only, operator
 _REDUCTIONS = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
+def _as_run(indices: Value, size: int) -> slice | None:
+    """Consecutive indices, such as a sequence's positions, need only a view."""
+    first = int(indices.flat[0]) if indices.size else -1
+    end = first + indices.size
+    return slice(first, end) if first >= 0 and end <= size and (indices.ravel() == np.arange(first, end)).all() else None
+
+
 def take(x: Value, indices: Value, axis: int) -> Value:
     axis = checked_axis(axis, x.ndim)
     if isinstance(indices, np.ndarray) and indices.ndim == 0:
         return x[(*[slice(None)] * axis, int(indices), ...)]
+    if isinstance(x, Traced) and isinstance(indices, np.ndarray) and (run := _as_run(indices, x.shape[axis])):
+        return x[(*[slice(None)] * axis, run)].reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     is_traced = isinstance(x, Traced) or isinstance(indices, Traced)
     return lw.take(x, indices, axis) if is_traced else x.take(indices, axis)
 
