@@ -23,6 +23,7 @@ from benchmarks import (
     layer_lists,
     models,
     overheads,
+    pullbacks,
     side_by_side,
     suites,
     survey,
@@ -34,11 +35,15 @@ from benchmarks.report import Report
 from benchmarks.suites import Suite
 from lanewise.cli.problem_strings import Options
 
-_Case = TypeVar("_Case", side_by_side.Case, conversions.Case, models.Case, compiled_models.Case, survey.Case)
+_Case = TypeVar(
+    "_Case", side_by_side.Case, conversions.Case, models.Case, compiled_models.Case, pullbacks.Case, survey.Case
+)
 _PROBLEM_OPTIONS = ("mb", "alg", "stag", "dtag")
 _SUITES = suites.SUITES | convolutions.SUITES | gradients.SUITES
 _SUMMARIES = {
     **{name: suite.summary for name, suite in _SUITES.items()},
+    "grad-lstm": "the pullback of an LSTM at batch 1 and 32, against oneDNN's backward pass",
+    "grad-pytorch": "the pullbacks of norms, pools, attention, linear and activations, against PyTorch",
     "convolution": "each conv- suite but the sweep, in one run, which --chart draws",
     "survey": "every operator, interface, type, layout and size on drawn shapes, worst first",
     "conversions": "f32 to and from bf16, f16, s8 and f8, against the faster of oneDNN and PyTorch",
@@ -105,6 +110,9 @@ def _run(arguments: argparse.Namespace, report: Report) -> None:
         hardships.run(report, pace)
     elif report.suite == "first-result":
         first_result.run(report, arguments.filter)
+    elif report.suite in ("grad-lstm", "grad-pytorch"):
+        listed = pullbacks.lstm_cases if report.suite == "grad-lstm" else pullbacks.autograd_cases
+        pullbacks.run(_sample(listed(arguments.held_out), arguments), report, pace, arguments.dtype or "f32")
     elif report.suite == "tags":
         format_tags.run(report, arguments.filter)
     elif report.suite == "overheads":

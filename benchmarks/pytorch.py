@@ -160,11 +160,11 @@ class PyTorch(Peer):
 
     def conversion(self, x: np.ndarray, y: np.ndarray) -> Contestant:
         if y.dtype != np.int8:
-            return Contestant.filling("PyTorch copy_", functools.partial(_sharing(y).copy_, _sharing(x)), y)
+            return Contestant.filling("PyTorch copy_", functools.partial(sharing(y).copy_, sharing(x)), y)
         # A plain copy would cut toward zero and wrap round. One into a quantised tensor rounds and saturates.
         with warnings.catch_warnings(action="ignore"):
             out = torch.quantize_per_tensor(torch.zeros(y.shape), 1.0, 0, torch.qint8)
-        call = functools.partial(out.copy_, _sharing(x))
+        call = functools.partial(out.copy_, sharing(x))
         return Contestant("PyTorch quantised copy_", call, lambda: call().int_repr().numpy())
 
     def module(self, workload: Workload) -> Contestant:
@@ -196,7 +196,7 @@ def _convolutions(function: Callable[..., torch.Tensor], workload: Workload, *op
     return contestants
 
 
-def _sharing(array: np.ndarray) -> torch.Tensor:
+def sharing(array: np.ndarray) -> torch.Tensor:
     """PyTorch has the types of ml_dtypes under the same names, but takes no array of them."""
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
@@ -209,7 +209,7 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
 
 def _tensors(workload: Workload) -> list[torch.Tensor]:
     """Copies with the same strides, in PyTorch's own aligned memory. It wants a bias in the type of the weights."""
-    x, *others = (_sharing(array).clone() for array in workload.arrays)
+    x, *others = (sharing(array).clone() for array in workload.arrays)
     return [x, *(each.to(x.dtype) for each in others)]
 
 

@@ -16,12 +16,12 @@ from benchmarks.onednn.objects import (
     engine,
 )
 
-SOURCE_GRADIENT, RESULT_GRADIENT, WEIGHTS_GRADIENT, _WORKSPACE = 129, 145, 161, 64
-_FORWARD_TRAINING = 64
+SOURCE_GRADIENT, RESULT_GRADIENT, WEIGHTS_GRADIENT, WORKSPACE = 129, 145, 161, 64
+FORWARD_TRAINING = 64
 
 
 def training(kind: str, *arguments: object) -> Handle:
-    return create(f"{kind}_forward_primitive_desc_create", engine(), _FORWARD_TRAINING, *arguments, attributes())
+    return create(f"{kind}_forward_primitive_desc_create", engine(), FORWARD_TRAINING, *arguments, attributes())
 
 
 def backward(name: str, hint: Handle, *arguments: object) -> Handle:
@@ -44,6 +44,6 @@ def gradient(
 
 def saved_by(forward: Handle, x: np.ndarray) -> dict[int, Memory]:
     """What a max pool's forward pass keeps for its backward pass, which is not timed."""
-    kept = {_WORKSPACE: allocate_argument(forward, _WORKSPACE)}
+    kept = {WORKSPACE: allocate_argument(forward, WORKSPACE)}
     Primitive(forward, {SOURCE: Memory.over(x), DESTINATION: allocate_argument(forward, DESTINATION), **kept}).run()
     return kept
