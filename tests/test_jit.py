@@ -70,6 +70,30 @@ def test_arguments_and_results_may_nest_and_results_are_arrays_of_their_own():
     assert np.array_equal(pair.second, BIAS) and result["static"] == ("text", None)
 
 
+def test_a_repeated_call_notices_any_change_in_its_arguments():
+    def step(x, state, scale=1.0, shift=0.0):
+        h, c = state.values() if isinstance(state, dict) else state
+        return x * scale + shift, (h - c, x), {"kind": type(state).__name__}
+
+    x, h, c, jitted = normal(3), normal(3, seed=1), normal(3, seed=2), lw.jit(step)
+    calls = [
+        ((x, (h, c)), {}),
+        ((x, [h, c]), {}),
+        ((x, {"h": h, "c": c}), {}),
+        ((x, {"c": c, "h": h}), {}),
+        ((x, (h, c), 2.0), {}),
+        ((x, (h, c), 3.0), {}),
+        ((x, (h, c)), {"scale": 3.0}),
+        ((x, (h, c)), {"shift": 3.0}),
+        ((x, (h, c)), {"shift": h}),
+        ((x[:2], (h, 1.0)), {"shift": h[:2]}),
+    ]
+    for positional, named in calls:
+        first, second = (jitted(*positional, **named) for _ in range(2))
+        np.testing.assert_equal([first, second], [step(*positional, **named)] * 2)
+        assert not np.shares_memory(first[1][0], second[1][0])
+
+
 def test_it_traces_once_for_each_kind_of_arguments():
     traces = []
     function = lw.jit(lambda x, factor: traces.append(x.shape) or x * factor)

@@ -44,8 +44,7 @@ def _bench_arguments(prepared: Prepared, settings: Settings) -> str:
 
 
 def verbose_line(prepared: Prepared, settings: Settings, seconds: float) -> str:
-    threads = max((step.threads for step in prepared.plan.steps), default=1)
-    details = f"{settings.target.name}, threads: {threads}, {seconds * 1e3:.4f} ms"
+    details = f"{settings.target.name}, threads: {prepared.plan.threads}, {seconds * 1e3:.4f} ms"
     return f"lanewise bench {_bench_arguments(prepared, settings)}  # {details}"
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +32,14 @@ from lanewise.runtime.plan import FIRST_INPUT_SLOT, MAX_SLOTS, RESULT_SLOT
 from lanewise.targets import host_target, is_emulated
 
 _NO_RESULT = ArrayForm(np.dtype(np.uint8), (0,), (1,))
+_SMALL_BYTES = 4096
 
 
 class StepTime(NamedTuple):
-    """Of an operator with all that is fused into it. Times are in seconds, and `start` counts from the call's."""
+    """Of an operator with all that is fused into it, or of a chain of them that runs depth first.
+
+    Times are in seconds, and `start` counts from the call's.
+    """
 
     name: str
     problem: str
@@ -84,6 +89,7 @@ class Compiled:
         ]
         calls, chosen = lay_out(fuse(nodes, outputs), nodes, given, list(zip(outputs, places, strict=False)), _evaluate)
         self.results = chosen or [_NO_RESULT]
+        self._allocators, self._is_emulated = list(map(_allocator, self.results[1:])), is_emulated(settings.target)
         self.lowered: Lowered = lower(calls, settings, further.stop, further)
 
     @functools.cached_property
@@ -93,7 +99,7 @@ class Compiled:
 
     def bind(self, times: Array | None = None, team: Team = NO_TEAM) -> NativeCall:
         (plan, constants, _), (result, *further) = self.lowered, self.results
-        if is_emulated(self.settings.target):
+        if self._is_emulated:
             from lanewise.runtime import emulator  # most programs never pay for importing it
 
             return emulator.bind(plan, self.settings.target, result, constants)
@@ -106,35 +112,46 @@ class Compiled:
         return self._run(self.native, arrays)
 
     def _run(self, call: NativeCall, arrays: Sequence[Array]) -> list[Array]:
-        further = [aligned_empty(form) for form in self.results[1:]]
-        is_unchecked = is_emulated(self.settings.target) and list(map(ArrayForm.of, arrays)) != self.inputs
-        first = None if is_unchecked else call(None, None, *arrays, *further)
-        if first is None:
+        is_unchecked = self._is_emulated and list(map(ArrayForm.of, arrays)) != self.inputs
+        results = None if is_unchecked else self.attempt(call, arrays)
+        if results is None:
             raise ValueError(f"the arrays must be aligned NumPy arrays with the forms {self.inputs}")
-        results = [first, *further]
-        for index, size in zip(results[-1].tolist() if self.index_sizes else (), self.index_sizes, strict=True):
-            if index:
-                raise IndexRangeError.of(index, size)
         return results[: self._outputs]
+
+    def attempt(self, call: NativeCall, arrays: Sequence[Array]) -> list[Array] | None:
+        """A list that starts with the outputs, or None if the call declines the arrays."""
+        further = [allocate() for allocate in self._allocators]
+        first = call(None, None, *arrays, *further)
+        if first is None:
+            return None
+        if self.index_sizes:
+            for index, size in zip((further[-1] if further else first).tolist(), self.index_sizes, strict=True):
+                if index:
+                    raise IndexRangeError.of(index, size)
+        return [first, *further]
 
     def explain(self) -> str:
         """Each fused call with its algorithm, and the memory that they need."""
         plan, constants, calls = self.lowered
         lines = []
-        for number, (name, prepared) in enumerate(calls, 1):
-            problem, _, *steps = explanation(prepared, self.settings).splitlines()
-            lines += [f"{number}. {name}", *(f"  {line}" for line in (problem, *steps))]
+        numbers = itertools.count(1)
+        for names, chain, bands, _ in calls:
+            if bands:
+                lines.append(f"the next {len(chain)} calls run depth first, in {bands} bands that each take one thread")
+            for name, prepared in zip(names, chain, strict=True):
+                problem, _, *steps = explanation(prepared, self.settings).splitlines()
+                lines += [f"{next(numbers)}. {name}", *(f"  {line}" for line in (problem, *steps))]
         lines.append(f"target: {self.settings.target.name}, steps: {len(plan.steps)}")
         lines.append(f"arena: {plan.workspace_bytes} bytes, constants: {sum(each.nbytes for each in constants)} bytes")
         return "\n".join(lines)
 
     def profile(self, *arrays: Array, repeats: int = 10) -> list[StepTime]:
         """The median time of each fused call, measured inside whole runs."""
-        if is_emulated(self.settings.target):
+        if self._is_emulated:
             raise ValueError(f"the target {self.settings.target.name} is emulated, so its times would mean nothing")
         times = np.zeros(len(self.lowered.plan.steps) + 1, np.int64)
         call, runs = self.bind(times), []
-        ends = np.cumsum([0, *(len(each.prepared.plan.steps) for each in self.lowered.calls)])
+        ends = np.cumsum([0, *(each.steps for each in self.lowered.calls)])
         for _ in range(1 + integer("repeats", repeats)):
             self._run(call, arrays)
             runs.append(np.diff(times[ends]).tolist())
@@ -145,18 +162,29 @@ class Compiled:
         return found
 
 
+def _allocator(form: ArrayForm) -> Callable[[], Array]:
+    """To align a small array would take longer than to fill it."""
+    if 0 < form.span[1] < _SMALL_BYTES:
+        return lambda: np.ndarray(form.shape, form.dtype, None, 0, form.strides)
+    return functools.partial(aligned_empty, form)
+
+
 def _step_time(planned: Planned, start: float, seconds: float) -> StepTime:
-    name, (outcome, result, plan, _, arguments, _) = planned
-    size = sum(each.size * each.dtype.itemsize for each in arguments)
+    names, chain, bands, _ = planned
+    problems = [each.outcome.problem for each in chain]
+    descriptions = [step.description for each in chain for step in each.plan.steps]
+    read = [*chain[0].arguments, *(argument for each in chain[1:] for argument in each.arguments[1:])]
+    result = chain[-1].result
     return StepTime(
-        name,
-        f"{outcome.problem.driver} {outcome.problem}",
-        " | ".join(step.description for step in plan.steps),
+        " | ".join(names),
+        " | ".join(f"{problem.driver} {problem}" for problem in problems),
+        " | ".join([f"depth first, in {bands} bands"] * bool(bands) + descriptions),
         start,
         seconds,
-        getattr(outcome.problem, "multiply_adds", 0),
-        arguments[0].dtype.name,
-        size + math.prod(result.shape) * dtype_of(result.dtype).itemsize,
+        sum(getattr(problem, "multiply_adds", 0) for problem in problems),
+        read[0].dtype.name,
+        sum(each.size * each.dtype.itemsize for each in read)
+        + math.prod(result.shape) * dtype_of(result.dtype).itemsize,
     )
 
 

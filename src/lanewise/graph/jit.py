@@ -15,7 +15,7 @@ from lanewise.api.arrays import Array, find_symbolic
 from lanewise.api.dispatch import decline
 from lanewise.api.settings import Settings, current_scope
 from lanewise.graph.compiled import Compiled, StepTime
-from lanewise.graph.structure import Structure, flatten, rebuild
+from lanewise.graph.structure import Structure, all_match, builder, flatten, rebuild
 from lanewise.graph.traced import Traced, node_of, placeholder
 from lanewise.runtime.memory import ArrayForm
 from lanewise.runtime.native import Keeper, NativeCall
@@ -57,7 +57,7 @@ class Jitted:
         self._function, self._keeper = function, Keeper()
         self._parameters = _positional_names(function)
         self._specialisations: dict[Any, Specialisation] = {}
-        self._recent: tuple[Settings | None, NativeCall] = None, decline
+        self._recent: tuple[Settings | None, tuple[str, ...], NativeCall] = None, (), decline
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name = getattr(self, "__qualname__", "")
@@ -72,9 +72,9 @@ class Jitted:
         return f"jit({self._function!r})"
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        recent_settings, recent = self._recent
-        if recent_settings is current_scope().settings and not named:
-            result = recent(None, None, *positional)
+        recent_settings, keywords, recent = self._recent
+        if recent_settings is current_scope().settings and keywords == (tuple(named) if named else ()):
+            result = recent(None, None, *positional, *named.values()) if named else recent(None, None, *positional)
             if result is not None:
                 return result
         arguments, chosen = self.read(positional, named), settings.current()
@@ -87,9 +87,8 @@ class Jitted:
         if chosen.verbose:
             elapsed = (time.perf_counter() - started) * 1e3
             print(f"# {self!r}: {len(compiled.lowered.plan.steps)} steps, {elapsed:.4f} ms", file=sys.stderr)
-        elif results.kind is None and len(compiled.results) == 1 and not named and not is_emulated(chosen.target):
-            if all(part.kind is None for part in arguments.structure.parts or ()):
-                self._recent = chosen, call
+        elif results.kind is not type(None) and not is_emulated(chosen.target):
+            self._recent = chosen, tuple(named), _repeater(compiled, call, arguments.structure.parts or (), results)
         return rebuild(results, iter(arrays))
 
     def explain(self, /, *positional: Any, **named: Any) -> str:
@@ -130,6 +129,22 @@ class Jitted:
         names: list[str] = []
         results = flatten(returned, "", outputs, names)
         return Specialisation(compile_graph(inputs, outputs, chosen, self._keeper), results, names)
+
+
+def _repeater(compiled: Compiled, call: NativeCall, parameters: Sequence[Structure], results: Structure) -> NativeCall:
+    """Like the native call, it declines other arguments. But it takes and gives them nested as the function does."""
+    is_flat, build, attempt = all(part.kind is None for part in parameters), builder(results), compiled.attempt
+    if is_flat and results.kind is None and len(compiled.results) == 1:
+        return call
+
+    def repeat(_settings: None, _out: None, *values: Any) -> Any:
+        arrays: list[Any] = []
+        if is_flat or all_match(parameters, values, arrays):
+            outputs = attempt(call, values if is_flat else arrays)
+            return outputs and build(outputs)
+        return None
+
+    return repeat
 
 
 def _positional_names(function: Callable[..., Any]) -> list[str]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
-from collections.abc import Hashable, Iterator
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,3 +71,44 @@ def rebuild(structure: Structure, arrays: Iterator[Any]) -> Any:
     if kind is Quantized:
         return Quantized.of(parts[0], Scales(tuple(parts[1:]), *detail))  # type: ignore[misc]
     return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
+
+
+def matches(structure: Structure, value: Any, arrays: list[Any]) -> bool:
+    """A quick `flatten`, for a value that is expected to have this structure. It does not look at the arrays."""
+    kind: Any
+    kind, detail, inner = structure
+    if type(value) is not kind:
+        return False
+    if inner is None or kind is Quantized:
+        return (inner is None and value is detail[0]) or flatten(value, "argument", arrays, []) == structure  # type: ignore[index]
+    if kind is dict:
+        return tuple(value) == detail and all_match(inner, tuple(value.values()), arrays)
+    return all_match(inner, value, arrays)
+
+
+def all_match(structures: Sequence[Structure], values: Sequence[Any], arrays: list[Any]) -> bool:
+    if len(values) != len(structures):
+        return False
+    for index, value in enumerate(values):
+        if structures[index] is _ARRAY:
+            arrays.append(value)
+        elif not matches(structures[index], value, arrays):
+            return False
+    return True
+
+
+def builder(structure: Structure, first: int = 0) -> Callable[[Sequence[Any]], Any]:
+    """A quick `rebuild`, from the arrays that start at a place in a list."""
+    if structure.kind is None:
+        return operator.itemgetter(first)
+    if structure.kind is not tuple or len(inner := structure.parts or ()) < 2:
+        return lambda arrays: rebuild(structure, iter(arrays[first:]))
+    if all(part.kind is None for part in inner):
+        return operator.itemgetter(*range(first, first + len(inner)))
+    starts = itertools.accumulate(map(_array_count, inner), initial=first)
+    parts = [builder(part, start) for part, start in zip(inner, starts, strict=False)]
+    return lambda arrays: tuple([part(arrays) for part in parts])
+
+
+def _array_count(structure: Structure) -> int:
+    return 1 if structure.kind is None else sum(map(_array_count, structure.parts or ()))

@@ -72,6 +72,7 @@ def tile_heights(k: Kernel, start: Index, stop: Index, tallest: int) -> Iterator
 def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[list[Value]]:
     """Lanes lie along the columns, with a count for each vector. Elements of the rows are broadcast."""
     chains = _chains(k, f, len(counts))
+    is_tight = len(counts) > k.target.tile_vectors and (len(f.rows) + 1) * len(counts) + 1 >= k.target.registers
     if f.initial:
         for n in range(len(counts)):
             start = (f.initial + n * k.lanes).load()
@@ -96,7 +97,7 @@ def outer_tile(k: Kernel, f: Factors, counts: Sequence[Index | None]) -> list[li
                         scalar = scalar.splat(k.lanes) ^ _TOP_BITS
                     for total, vector in zip(row_totals, vectors, strict=True):
                         total.add(vector, scalar)
-                    if f.words and (f.flips or not f.words.intrinsic):
+                    if is_tight or (f.words and (f.flips or not f.words.intrinsic)):
                         settle(k, row_totals)
     return _joined(chains)
 

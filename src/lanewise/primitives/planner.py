@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from lanewise.codegen.kernel import Kernel, Runtime, View, carve, scratch_bytes, separate, slots_of
@@ -65,8 +65,10 @@ class Destination(NamedTuple):
 
     def epilogue(self, lane_axis: int) -> Epilogue:
         def operand_view(tensor: Tensor) -> View:
-            is_row = not any(stride for a, stride in enumerate(tensor.strides) if a != lane_axis % len(tensor.shape))
-            return view_of(tensor, *(range(len(tensor.shape)) if is_row else [lane_axis]))
+            others = [axis for axis in range(len(tensor.shape)) if axis != lane_axis % len(tensor.shape)]
+            is_row = not any(tensor.strides[axis] and tensor.shape[axis] > 1 for axis in others)
+            view = view_of(tensor, lane_axis)
+            return view._replace(strides=tuple(0 if is_row and not s else s for s in view.strides))
 
         numbers = None if self.numbers is None else view_of(self.numbers, 0)
         return Epilogue(self.program, view_of(self.tensor, lane_axis), tuple(map(operand_view, self.operands)), numbers)
@@ -177,11 +179,14 @@ class Planner:
         scratch: Sequence[int] = (),
         target: Target | None = None,
         rounds: int = 1,
+        order: Hashable = (),
     ) -> None:
         source, parameters = separate(generator, spec, target or self.target)
         threads = min(tasks, self.threads_for(cycles))
         slots, size = frozenset(slots_of(spec)), scratch_bytes(scratch)
-        self._steps.append(Step(source, tuple(parameters), slots, tasks, threads, size, cycles, description, rounds))
+        self._steps.append(
+            Step(source, tuple(parameters), slots, tasks, threads, size, cycles, description, rounds, order=order)
+        )
         self.weights.append(None)
 
     def following(self, tasks: int, cycles: float) -> Following | None:

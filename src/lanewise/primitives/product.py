@@ -108,7 +108,7 @@ def plan_product(
         group_size=(b.scaling and b.scaling.group_size) or 0,
     )
     tiling = choose_tiling(product, target)
-    partition = choose_partition(product, tiling, planner.threads_for(tiling.cycles), target.lanes)
+    partition = choose_partition(product, tiling, planner.threads_for(tiling.cycles), target.lanes, planner.in_graph)
     image_block, *pixel_blocks = partition.row_blocks
     column_tasks = count_blocks([columns], [tiling.panel * partition.panels_per_task])
     is_deep, is_dot = tiling.depth_block < depth, tiling.dot is not None
@@ -181,6 +181,15 @@ def plan_product(
         scratch=spec.scratch_sizes(target),
         description=_describe(name, tiling, spec),
         target=target,
+        order=(
+            tiling.dot,
+            tiling.chains,
+            tiling.depth_block,
+            tiling.tap_block,
+            spec.joins_taps,
+            words,
+            spec.decoding and spec.decoding.in_tiles,
+        ),
     )
     if tiling.feed == "packed":
         start, is_shared = panels._replace(dtype=b_view.dtype), partition.columns_outside or tasks == column_tasks

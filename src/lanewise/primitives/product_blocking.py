@@ -119,10 +119,11 @@ def choose_tiling(product: Product, target: Target) -> Tiling:
     return dot if dot.cycles < outer.cycles or product.taps > LONGEST_OUTER_KERNEL else outer
 
 
-def outer_tile_shape(columns: int, target: Target) -> tuple[int, int]:
-    """Rows and vectors."""
+def outer_tile_shape(columns: int, target: Target, is_plain: bool = False) -> tuple[int, int]:
+    """Rows and vectors. A plain tile needs no register to spare."""
     vectors, widest = math.ceil(columns / target.lanes), target.tile_vectors
-    if target.registers > 16 and vectors % widest and vectors % (widest + 1) == 0:  # equal panels share out evenly
+    is_roomy = target.registers > 16 or (is_plain and vectors == widest + 1)
+    if is_roomy and vectors % widest and vectors % (widest + 1) == 0:  # equal panels share out evenly
         widest += 1
     width = math.ceil(vectors / math.ceil(vectors / widest))
     fitting = (target.registers - width - target.product_temporaries) // width
@@ -149,7 +150,10 @@ def _choose_feed(product: Product, target: Target) -> Feed:
 
 
 def _outer_tiling(product: Product, target: Target) -> Tiling:
-    (rows, width), feed = outer_tile_shape(product.columns, target), _choose_feed(product, target)
+    feed = _choose_feed(product, target)
+    rows, width = outer_tile_shape(
+        product.columns, target, feed == "packed" and not (product.has_words or product.group_size)
+    )
     vectors = math.ceil(product.columns / target.lanes)
     panels = math.ceil(vectors / width)
 
@@ -228,8 +232,11 @@ def _dot_tiling(product: Product, target: Target) -> Tiling:
     )
 
 
-def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int) -> Partition:
-    """Tall tasks read `b` less often, and small ones even out between threads."""
+def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int, is_layer: bool) -> Partition:
+    """Tall tasks read `b` less often, and small ones even out between threads.
+
+    A layer of a graph is cut by rows unless its weights are far the larger, so that a thread reads what it wrote.
+    """
     panels = math.ceil(product.columns / tiling.panel)
     a_bytes, b_bytes = product.rows * product.a_row_bytes, product.b_bytes
     # What a task pays for each panel whatever its height, as the time of so many rows.
@@ -252,7 +259,12 @@ def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int)
 
     heights = [min(tallest, product.rows) / parts for parts in (1, 1.3, 1.6, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)]
     multiple = lanes if product.transposes_result else tiling.rows
-    candidates = (box_blocks(product.row_shape, rows, multiple if rows > 8 * multiple else 1) for rows in heights)
+    candidates = [box_blocks(product.row_shape, rows, multiple if rows > 8 * multiple else 1) for rows in heights]
+    passed = a_bytes + product.itemsize * product.rows * product.columns
+    if is_layer and b_bytes < 4 * passed:
+        counts = [count_blocks(product.row_shape, blocks) for blocks in candidates]
+        even = [each for each, n in zip(candidates, counts, strict=True) if n % threads == 0 or n > 3 * threads]
+        candidates = even or candidates
     row_blocks = min(candidates, key=duration)
 
     wanted_tasks = 1 if threads == 1 else max(threads, min(24 * threads, tiling.cycles / _TASK_CYCLES))
@@ -262,5 +274,7 @@ def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int)
         kept_panels = _CACHE_BYTES / (product.itemsize * tiling.panel * math.prod(row_blocks))
         panels_per_task = math.ceil(panels / (threads * math.ceil(panels / threads / kept_panels)))
     return Partition(
-        row_blocks, panels_per_task, b_bytes > a_bytes and a_bytes < 2 * _CACHE_BYTES and not product.stages_a
+        row_blocks,
+        panels_per_task,
+        b_bytes > (4 * passed if is_layer else a_bytes) and a_bytes < 2 * _CACHE_BYTES and not product.stages_a,
     )

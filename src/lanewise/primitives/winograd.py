@@ -104,7 +104,13 @@ def _plan(
     ]
     scratch = spec.scratch_sizes(planner.target)
     planner.add(
-        winograd, spec, tasks=chunks.tasks, cycles=blocking.cycles, scratch=scratch, description="; ".join(details)
+        winograd,
+        spec,
+        tasks=chunks.tasks,
+        cycles=blocking.cycles,
+        scratch=scratch,
+        description="; ".join(details),
+        order=None,
     )
     planner.note_weights(transformed, transformed.strides[1], transformed.shape[1] if chunks.number == 1 else 0)
 

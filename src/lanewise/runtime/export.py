@@ -70,8 +70,7 @@ def export_plan(
     names = {source: f"step{index}" for index, source in enumerate(dict.fromkeys(step.source for step in plan.steps))}
     for source, name in names.items():
         source.define(module, name)
-    most_threads = max((step.threads for step in plan.steps), default=1)
-    _define_create(module.function(create, [ADDRESS, ADDRESS, I64, I32], I32), target, weights, most_threads)
+    _define_create(module.function(create, [ADDRESS, ADDRESS, I64, I32], I32), target, weights, plan.threads)
     _define_run(
         module.function(run, [ADDRESS] * (1 + signature.inputs + signature.results), I32),
         plan,
@@ -139,6 +138,8 @@ def _plan_record(k: Function, plan: Plan, names: Mapping[Source, str], handle: _
     for index, step in enumerate(plan.steps):
         fields = StepRecord(record.end.address, index)
         fields["function"], fields["threads"] = k.symbol(names[step.source]), minimum(handle["threads"], step.threads)
+        if step.bands:
+            fields["band_threads"] = minimum(handle["threads"], step.bands.threads)
         fields["parameters"] = constant(step.parameters)
         fields["places"] = constant([word for place in step.places for word in place])
     return record.address

@@ -5,6 +5,7 @@ Its arrays are numbered by slot: the workspace, the result, the inputs, and then
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ WORKSPACE_SLOT = 0
 RESULT_SLOT = 1
 FIRST_INPUT_SLOT = 2
 MAX_SLOTS = 1024
+SCRATCH_SLOT = -2
+"""Only for the places of a step in a band: the memory of the thread that runs it."""
 
 
 class Place(NamedTuple):
@@ -21,6 +24,14 @@ class Place(NamedTuple):
 
     slot: int
     offset: int = 0
+
+
+class Bands(NamedTuple):
+    """From this step on, the plan has a `number` of runs of `length` steps. Each run is one task."""
+
+    number: int
+    length: int
+    threads: int
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,9 @@ class Step:
     """The tasks run so many times, each round after the whole of the last. Task numbers count on through rounds."""
     places: tuple[Place, ...] = ()
     """A step that was planned for a call of its own finds that call's arrays here."""
+    order: Hashable = ()
+    """What fixes the order of its sums, beside its generator. None if that depends on where an output lies."""
+    bands: Bands | None = None
 
 
 @dataclass(frozen=True)
@@ -56,3 +70,7 @@ class Plan:
     @property
     def scratch_bytes(self) -> int:
         return max((step.scratch_bytes for step in self.steps), default=0)
+
+    @property
+    def threads(self) -> int:
+        return max(((step.bands or step).threads for step in self.steps), default=1)

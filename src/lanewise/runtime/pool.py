@@ -15,13 +15,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from lanewise.codegen.function import Function, Module
+from lanewise.codegen.function import Function, Module, Variable
 from lanewise.codegen.kernel import NO_KEY
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, I32, I64, Type
 from lanewise.codegen.values import Index, Value, minimum, select
 from lanewise.runtime.cores import MAX_THREADS
-from lanewise.runtime.plan import MAX_SLOTS, WORKSPACE_SLOT, Plan
+from lanewise.runtime.plan import MAX_SLOTS, SCRATCH_SLOT, WORKSPACE_SLOT, Plan
 from lanewise.runtime.records import Record
 
 SPIN_NANOSECONDS = 500_000
@@ -45,8 +45,10 @@ class PlanRecord(Record, layout="steps scratch_bytes workspace_bytes keeper time
     """
 
 
-class StepRecord(Record, layout="function parameters tasks threads rounds places place_count"):
-    pass
+class StepRecord(
+    Record, layout="function parameters tasks threads rounds places place_count bands band_steps band_threads"
+):
+    """The last three are those of `Bands`, or 0."""
 
 
 class _PlaceRecord(Record, layout="slot offset"):
@@ -81,7 +83,8 @@ def define_pool(module: Module) -> None:
     _define_worker(module.function("worker", [ADDRESS], ADDRESS))
     _define_guest(module.function("work_as_guest", [ADDRESS]))
     _define_share(module.function("share_step", [ADDRESS] * 5))
-    _define_locate(module.function("locate", [ADDRESS, ADDRESS, ADDRESS], ADDRESS))
+    _define_locate(module.function("locate", [ADDRESS] * 4, ADDRESS))
+    _define_band(module.function("run_band", [ADDRESS, ADDRESS, I64, ADDRESS]))
     _define_run(module.function("run_plan", [ADDRESS, ADDRESS, ADDRESS, ADDRESS], I64))
 
 
@@ -135,6 +138,7 @@ def plan_words(
             rounds=step.rounds,
             places=store(places) if places else 0,
             place_count=len(step.places),
+            **dict(zip(("bands", "band_steps", "band_threads"), step.bands or (), strict=False)),
         )
     return words
 
@@ -181,10 +185,13 @@ def _wake(k: Function, seat: Seat) -> None:
         k.call("pthread_cond_signal", I32, seat.field("condition").address)
 
 
+def _call_step(k: Function, step: Record, arguments: Value, task: Index, scratch: Value) -> None:
+    k.call(step["function"].to(ADDRESS), None, arguments, step["parameters"].to(ADDRESS), k.coerce(task, I64), scratch)
+
+
 def _run_task(k: Function, plan: PlanRecord, step: Record, arguments: Value, task: Index, scratch: Value) -> None:
-    function, parameters = step["function"].to(ADDRESS), step["parameters"].to(ADDRESS)
     with k.when(plan.field("is_stopped").atomic_load() == 0):
-        k.call(function, None, arguments, parameters, k.coerce(task, I64), scratch)
+        _call_step(k, step, arguments, task, scratch)
 
 
 def _define_work(k: Function) -> None:
@@ -355,14 +362,38 @@ def _define_share(k: Function) -> None:
 
 def _define_locate(k: Function) -> None:
     """Gives a step's arguments: the plan's own, or the table, filled from its places."""
-    step, (arguments, table) = StepRecord(k.parameters[0]), (Pointer(each, I64) for each in k.parameters[1:])
+    step, (arguments, table) = StepRecord(k.parameters[0]), (Pointer(each, I64) for each in k.parameters[1:3])
     for index in k.range(step["place_count"]):
         place = _PlaceRecord(step["places"], index)
-        start = k.var(0)
-        with k.when(place["slot"] != _NO_SLOT):
+        start = k.var(select(place["slot"] == SCRATCH_SLOT, k.parameters[3].to(I64), 0))
+        with k.when(place["slot"] >= 0):
             start.value = arguments[place["slot"]]
         table[index] = start.value + place["offset"]
     k.leave(select(step["place_count"] > 0, table.address, arguments.address))
+
+
+def _define_band(k: Function) -> None:
+    """Is called as a step is, with the first StepRecord of all the bands for its parameters."""
+    (slots, first, band, scratch), table = k.parameters, k.stack(I64, MAX_SLOTS)
+    length = StepRecord(first)["band_steps"]
+    for index in k.range(band * length, (band + 1) * length):
+        step = StepRecord(first, index)
+        arguments = k.call("locate", ADDRESS, step.address, slots, table, scratch)
+        Pointer(scratch, I64)[0] = NO_KEY
+        for task in k.range(step["tasks"] * step["rounds"]):
+            _call_step(k, step, arguments, task, scratch)
+
+
+def _next_step(k: Function, plan: PlanRecord, position: Variable) -> StepRecord:
+    """Moves past a step, or past all the bands that start there, which it gives as one step."""
+    step, joined = StepRecord(plan.end.address, position.value), StepRecord(k.stack(I64, StepRecord.words))
+    has_bands = step["bands"] > 0
+    position.value += select(has_bands, step["bands"] * step["band_steps"], 1)
+    with k.when(has_bands):
+        joined["function"], joined["parameters"] = k.symbol("run_band"), step.address
+        joined["tasks"], joined["threads"] = step["bands"], step["band_threads"]
+        joined["rounds"], joined["place_count"] = 1, 0
+    return StepRecord(select(has_bands, joined.address, step.address))
 
 
 def _define_run(k: Function) -> None:
@@ -389,10 +420,11 @@ def _define_run(k: Function) -> None:
         with k.when(workspace == 0):
             k.call("free", None, block[0].to(ADDRESS))
             k.leave(1)
-    for index in k.range(plan["steps"]):
-        note_time(index)
-        step, alone = StepRecord(plan.end.address, index), k.var(1)
-        arguments = k.call("locate", ADDRESS, step.address, slots, table)
+    position = k.var(0)
+    for _ in k.repeat(lambda: position.value < plan["steps"]):
+        note_time(position.value)
+        step, alone = _next_step(k, plan, position), k.var(1)
+        arguments = k.call("locate", ADDRESS, step.address, slots, table, scratch)
         with k.when(step["threads"] > 1):  # a caller that finds the pool taken works by itself
             alone.value = pool.field("busy").atomic("xchg", 1)
         for is_alone in k.cases(alone.value != 0):
