@@ -40,6 +40,9 @@ _ON_NUMBERS = {
     "clip_above": _Operation(minimum),
     "hardtanh": _Operation(lambda x, low, high: minimum(maximum(x, low), high), 2),
     "relu6": _Operation(lambda x: minimum(maximum(x, 0), 6), 2),
+    # With a bound that is known not to be NaN, these take one instruction instead of three.
+    "at_least": _Operation(lambda x, bound: select(bound > x, bound, x)),
+    "at_most": _Operation(lambda x, bound: select(bound < x, bound, x)),
     "less": _Operation(operator.lt),
     "less_equal": _Operation(operator.le),
     "equal": _Operation(operator.eq),

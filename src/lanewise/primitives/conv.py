@@ -27,6 +27,7 @@ from lanewise.primitives.winograd import try_winograd
 from lanewise.primitives.words import FACTORS, choose_words, product_dtype
 
 _SHORT_SUM = 32
+_FEW_CHANNELS = 4
 _EXACT_INTEGER_SUM = 2**24 // 255**2  # products of bytes that float32 adds without rounding
 
 
@@ -102,12 +103,20 @@ class Convolution(NamedTuple):
             if has_planes and fills_more and not is_product and suits_width_lanes(job.axes[-1], lanes):
                 return plan_over_planes(planner, job, destination)
         if (
-            not channels_last
+            not (channels_last or _writes_channels(destination))
             and _repays_no_transpose(job, lanes)
             and not choose_words(planner, x, weight.transpose(0, 2, 1))
         ):
             return plan_over_planes(planner, job, destination)
         _plan_contraction(planner, job, weight, destination, channels_last)
+
+
+def _writes_channels(destination: Destination) -> bool:
+    return destination.tensor.shape[1] > 1 and destination.tensor.strides[1] == 1
+
+
+def _overlaps(axis: Axis) -> bool:
+    return axis.dilation == 1 and axis.stride < axis.kernel and not axis.is_transposed
 
 
 def _fill(size: int, lanes: int) -> float:
@@ -135,7 +144,7 @@ def _plan_contraction(
     rank, pixels = len(result.shape), math.prod(result.shape[2:])
     x, weight = job.x.split(1, groups, job.group_in), weight.split(0, groups, job.group_out)
     writes_channels = pixels == 1 or (channels_last and result.strides[-1] != 1)
-    writes_channels |= result.shape[1] > 1 and result.strides[1] == 1
+    writes_channels |= _writes_channels(destination)
     order, lane_axis = channel_order(rank, writes_channels), 1 if writes_channels else 2
     # Lanes along the channels would need the input and the result transposed.
     transposing = 1 + 8 / max(job.group_in, 1) + 4 / job.group_out
@@ -173,10 +182,13 @@ def _plan_pixels_by_channels(
     is_planned, reason = try_winograd(planner, a, axes, b, written)
     if is_planned:
         return
+    is_stem = 1 < inputs <= _FEW_CHANNELS and outputs >= 2 * lanes and a.strides[-2] == 1 == written.tensor.strides[-1]
     wants_dot = (outputs < lanes and axes[-1].kernel >= lanes // 2) or taps > LONGEST_OUTER_KERNEL
     if wants_dot and inputs > 1 and x.strides[-1] == 1 != x.strides[2]:
         # Terms lie side by side only along the width, so the channels become one more axis of the window.
         a, axes = x.transpose(1, 0, 2, *spatial).insert(len(x.shape)), (Axis(inputs, 1, inputs), *axes)
         b = in_order(planner, weight, (0, 1, 2, 3), expand=(2, 3)).merge(2, 4).insert(3)
+    elif is_stem and _overlaps(axes[-1]):
+        a = in_order(planner, a, tuple(range(len(a.shape))))  # the taps along the width then make one long run
     name = "direct convolution, pixels by output channels" + reason
     plan_product(planner, a, axes, b, written, fixed_depth=True, fixed_columns=True, name=name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ _MOST_NODES = 64
 _MOST_ARRAYS = 12
 """Each takes a pointer, and there are only so many registers."""
 _COPY = Reorder()
+_BOUNDS = {"clip_below": "at_least", "clip_above": "at_most"}
+_USUAL_BOUNDS = ("-1.0", "0.0", "1.0", "6.0")
+"""These are compiled in."""
 
 
 class Fused(NamedTuple):
@@ -140,9 +144,10 @@ class _CallBuilder:
             for operation, levels in reversed(list(zip(("multiply", "subtract"), node.inputs[1:], strict=False))):
                 value = self._emit(operation, value, self._read(levels if axis is None else along(levels, axis, rank)))
             return value
-        if node.kind in ("maximum", "minimum") and _is_small_integer(bound := node.inputs[1]):
-            # With a bound that is known not to be NaN, it takes one instruction instead of three.
-            return self._emit(node.kind, self._read(node.inputs[0]), self._emit("constant", int(bound.detail)))
+        if node.kind in _BOUNDS and (bound := node.inputs[1]).kind == "number" and not math.isnan(bound.detail):
+            x, is_usual = self._read(node.inputs[0]), repr(bound.detail) in _USUAL_BOUNDS
+            limit = self._emit("constant", int(bound.detail)) if is_usual else self._read(bound)
+            return self._emit(_BOUNDS[node.kind], x, limit)
         arguments = [self._read(each) for each in node.inputs]
         if node.kind == "convert":
             return arguments[0]
@@ -185,10 +190,6 @@ class _CallBuilder:
         )
         names = [type(node.detail).__name__ if node.kind == "apply" else node.kind] if node else []
         return Fused(root, recipe, tuple(arrays), sum([a.is_constant for a in arrays]), " + ".join(names + self.names))
-
-
-def _is_small_integer(node: Node) -> bool:
-    return node.kind == "number" and node.detail in range(-8, 9) and str(node.detail) != "-0.0"
 
 
 def _readable(node: Node) -> Node:
