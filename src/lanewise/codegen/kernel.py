@@ -113,7 +113,11 @@ def offset_of(position: Sequence[Index], strides: Sequence[Index]) -> Index:
 
 def _replace_leaves(spec: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
     items = [
-        replace(item) if type(item) is kind else _replace_leaves(item, kind, replace) if isinstance(item, tuple) else item
+        replace(item)
+        if type(item) is kind
+        else _replace_leaves(item, kind, replace)
+        if isinstance(item, tuple)
+        else item
         for item in spec
     ]
     return tuple.__new__(type(spec), items)

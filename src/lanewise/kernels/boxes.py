@@ -18,6 +18,8 @@ class Images(NamedTuple):
     """Strides: leading…, image, spatial…, channel."""
     transposed_step: int | None
     """The stride from pixel to pixel, if they are read by transposes."""
+    is_in_place: bool = False
+    """It has channels last and the type that is computed in, so a box may be read where it lies."""
 
 
 class Box(NamedTuple):
@@ -27,6 +29,8 @@ class Box(NamedTuple):
     start: Pointer
     pitch: Index
     """From one pixel to the next."""
+    array_strides: Sequence[Index] | None = None
+    """Of one that is read in place."""
 
     @property
     def extents(self) -> list[Index]:
@@ -34,6 +38,8 @@ class Box(NamedTuple):
 
     @property
     def strides(self) -> list[Index]:
+        if self.array_strides:
+            return list(self.array_strides)
         extents = self.extents
         return [math.prod(extents[axis + 1 :]) * self.pitch for axis in range(len(extents))]
 
@@ -90,9 +96,15 @@ def stretches(
         yield position, Pixels(start, (strides[-1], step), length, channels[1] - channels[0], images.transposed_step)
 
 
-def stage(k: Kernel, images: Images, leading: Sequence[Index], channels: Range, box: Box) -> None:
+def stage(k: Kernel, images: Images, leading: Sequence[Index], channels: Range, box: Box) -> Box:
+    """Gives the box to read."""
+    if images.is_in_place:
+        corner = [*leading, *(first for first, _ in box.ranges), channels[0]]
+        strides = images.view.strides[len(leading) : -1]
+        return Box(box.ranges, k.array(images.view) + offset_of(corner, images.view.strides), strides[-1], strides)
     for position, pixels in stretches(k, images, leading, channels, box):
         pixels.copy_to(k, box.start + box.offset(position), box.pitch)
+    return box
 
 
 def clear(k: Kernel, start: Pointer, size: Index) -> None:

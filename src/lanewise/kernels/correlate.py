@@ -30,16 +30,16 @@ def correlate(k: Kernel, spec: Correlation) -> None:
     clear(k, task.scratch.sums, spec.sums.size)
     for number in k.range(first, stop):
         chunk = task.chunk(number)
-        task.list_fetches(number + 1, stop)
+        task.list_fetches(number + 1, stop if spec.prefetches else first)
         for taps in task.tap_boxes():
-            a = task.box_of_a(chunk, taps)
-            stage(k, spec.a, [block.group], task.a_channels, a)
+            a = stage(k, spec.a, [block.group], task.a_channels, task.box_of_a(chunk, taps))
             for panel in k.range(block.panels):
                 b = Box(chunk, task.scratch.b, spec.sums.panel)
-                stage(k, spec.b, [block.group], block.columns_of(panel), b)
+                b = stage(k, spec.b, [block.group], block.columns_of(panel), b)
                 for outer in k.grid(taps[:-1]):
                     if spec.small_groups:
-                        task.multiply_lanes(a, b, panel, outer, taps[-1], spec.small_groups)
+                        with k.apart():
+                            task.multiply_lanes(a, b, panel, outer, taps[-1], spec.small_groups)
                     else:
                         task.multiply_rows(a, b, panel, outer, taps[-1])
     for panel in k.range(block.panels):
@@ -168,8 +168,8 @@ class _Task:
     ) -> None:
         """Each lane has its own element of `a`. A tile is a few taps along the width, by a panel."""
         k, sweep, (left, right) = self.k, self.spec.sweeps[-1], b.ranges[-1]
-        offsets, lane_inputs = range(0, b.pitch, k.lanes), k.lanes // groups.outputs * groups.inputs  # type: ignore[arg-type]
-        source = a.start + panel * (len(offsets) * lane_inputs)
+        vectors, lane_inputs = self.spec.sums.panel // k.lanes, k.lanes // groups.outputs * groups.inputs
+        source = a.start + panel * (vectors * lane_inputs)
         for first in k.range(*taps, groups.tile_taps):
             count = self._list_runs(a, b, [*outer, first], left)
             meetings = []
@@ -178,20 +178,31 @@ class _Task:
                 meetings.append((low - left, select(first + tap < taps[1], high - left, 0)))
             for member in range(groups.inputs):
                 spread = [lane // groups.outputs * groups.inputs + member for lane in range(k.lanes)]
-                totals = [[Accumulator(k, Fold("dot")) for _ in offsets] for _ in meetings]
+                totals = [[Accumulator(k, Fold("dot")) for _ in range(vectors)] for _ in meetings]
                 for run in self._runs(count, right - left):
                     self.fetches.take_turn()
-                    for x in k.range(run.length):
+                    for x, met in _meeting_taps(k, run.length, meetings):
                         pixel = source + run.a_offset + x * sweep.stride * a.pitch
-                        factors = [(b.start + run.b_offset + x * b.pitch + offset).load() for offset in offsets]
-                        for tap, (low, high) in enumerate(meetings):
-                            with k.when((low <= x) & (x < high)):
-                                for n, (total, factor) in enumerate(zip(totals[tap], factors, strict=True)):
-                                    vector = (pixel + sweep.reach(tap) * a.pitch + n * lane_inputs).load()
-                                    total.add(vector if groups.outputs == 1 else pick([vector], spread), factor)
-                                settle(k, totals[tap])
+                        for n in range(vectors):
+                            factor = (b.start + run.b_offset + x * b.pitch + n * k.lanes).load()
+                            for tap in met:
+                                vector = (pixel + sweep.reach(tap) * a.pitch + n * lane_inputs).load()
+                                totals[tap][n].add(vector if groups.outputs == 1 else pick([vector], spread), factor)
+                            settle(k, [totals[tap][n] for tap in met])
                 for tap, row in enumerate(totals):
                     with k.when(first + tap < taps[1]):
                         sums = self.sums_at(panel, [*outer, first + tap]) + member * self.block.row_stride
-                        for offset, total in zip(offsets, row, strict=True):
-                            (sums + offset).store((sums + offset).load() + total.total)
+                        for n, total in enumerate(row):
+                            (sums + n * k.lanes).store((sums + n * k.lanes).load() + total.total)
+
+
+def _meeting_taps(k: Kernel, length: Index, meetings: Sequence[Range]) -> Iterator[tuple[Index, Sequence[int]]]:
+    """Pixels of a line, with taps that meet them. Only those near the ends take a tap at a time."""
+    start = minimum(meetings[0][0], length)
+    stop = maximum(meetings[-1][1], start)
+    for x in k.range(start, stop):
+        yield x, range(len(meetings))
+    for tap, (low, high) in enumerate(meetings):
+        for part in ((low, minimum(start, high)), (maximum(stop, low), high)):
+            for x in k.range(*part):
+                yield x, [tap]

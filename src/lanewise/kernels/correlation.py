@@ -127,6 +127,7 @@ class Correlation(NamedTuple):
     joins_taps: bool
     """There are few rows, so a tile takes those of several taps along the width."""
     small_groups: SmallGroups | None
+    prefetches: bool
     alarm: View | None
     """If there is one, the kernel runs only when an earlier step has raised it."""
 

@@ -25,14 +25,17 @@ from lanewise.primitives.correlation_sums import (
     split_results,
     sums_of,
 )
-from lanewise.primitives.planner import Planner, box_blocks, count_blocks, sweep_of, view_of
+from lanewise.primitives.planner import Planner, box_blocks, count_blocks, even_block, sweep_of, view_of
 from lanewise.primitives.product_blocking import outer_tile_shape
 from lanewise.targets import Target
 
 _CHUNK_PIXELS = 192
+_NARROW_CHUNK_PIXELS = 64  # narrow vectors come with small caches, and both factors should stay in the nearest
+_GROUPED_COLUMNS = 512  # in a task of small groups, if they are read in place
 _SPLIT_PIXELS = 2048  # enough to outweigh writing a split's sums
 _BLOCK_ELEMENTS = 2**17  # of a task's sums, which should stay in the core's own cache
 _JOINED_ROWS = 8
+_CROWDED_PITCH, _WIDEST_PITCH = 512, 2560  # bytes from pixel to pixel
 _LEAST_GAIN = 1.1
 
 
@@ -43,6 +46,8 @@ class _Blocking(NamedTuple):
     joins_taps: bool
     small_groups: SmallGroups | None
     tile: tuple[int, int]
+    in_place: tuple[bool, bool]
+    """Whether each factor is read where it lies."""
     block_elements: float
     splits: int
     cycles: float
@@ -55,7 +60,7 @@ def plan_correlation(planner: Planner, factors: Factors, name: str) -> None:
     elif all(axis.stride == 1 for axis in factors.axes):
         swapped = factors.swapped()
         factors = swapped if _cycles(swapped, lanes) < _cycles(factors, lanes) else factors
-    direct = _blocking(factors, small_groups, planner.target)
+    direct = _blocking(factors, small_groups, planner)
     least_splits = math.ceil(count_blocks(factors.sizes, direct.chunk) / MOST_CHUNKS)
     winograd = None if small_groups else winograd_correlation.best_blocking(planner, factors, least_splits)
     if winograd and direct.cycles < _LEAST_GAIN * winograd.cycles:
@@ -86,39 +91,66 @@ def _cycles(factors: Factors, lanes: int) -> float:
     return groups * (taps * (pixels * used * step + writing) + 3 * pixels * (vectors + math.ceil(rows / lanes)))
 
 
-def _small_tile(columns: int, kernel: int, groups: SmallGroups, target: Target) -> tuple[int, int]:
-    """Taps and vectors."""
-    registers = target.registers - 1 - target.product_temporaries - (groups.outputs > 1)
-    taps = math.ceil(kernel / math.ceil(kernel / min(registers - 1, 7)))
-    vectors = math.ceil(columns / target.lanes)
-    return taps, math.ceil(vectors / math.ceil(vectors / min(4, registers // (taps + 1))))
+def _small_tile(columns: int, kernel: int, groups: SmallGroups, target: Target, is_exact: bool) -> tuple[int, int]:
+    """Taps and vectors. An exact tile divides the columns."""
+    sums = target.registers - 1 - max(target.product_temporaries, 1) - (groups.outputs > 1)
+    taps = math.ceil(kernel / math.ceil(kernel / min(sums, 7)))
+    vectors, most = math.ceil(columns / target.lanes), min(4, sums // taps)
+    if is_exact:
+        return taps, max(count for count in range(1, most + 1) if vectors % count == 0)
+    return taps, math.ceil(vectors / math.ceil(vectors / most))
 
 
-def _blocking(factors: Factors, small_groups: SmallGroups | None, target: Target) -> _Blocking:
-    (groups, columns, taps, rows), sizes, last = factors.shape, factors.sizes, factors.axes[-1]
-    chunk = box_blocks([max(size, 1) for size in sizes], _CHUNK_PIXELS)
-    apart = tuple(axis.dilation > 2 * block * axis.stride for axis, block in zip(factors.axes, chunk[1:], strict=True))
-    joins_taps = not small_groups and rows <= min(_JOINED_ROWS, target.lanes) and last.kernel > 1 == last.dilation
-    tile = outer_tile_shape(columns, target)
+def _is_readable(factor: Tensor, planner: Planner) -> bool:
+    return factor.dtype == planner.real and factor.strides[-1] == 1
+
+
+def _stays_cached(factor: Tensor, stride: int) -> bool:
+    """Pixels that lie a large power of two apart fall into few cache sets, and far ones into many pages."""
+    pitch = abs(factor.strides[-2]) * stride * factor.dtype.itemsize
+    return pitch % _CROWDED_PITCH != 0 and pitch <= _WIDEST_PITCH
+
+
+def _blocking(factors: Factors, small_groups: SmallGroups | None, planner: Planner) -> _Blocking:
+    (a, axes, b, _), (groups, columns, taps, rows), target = factors, factors.shape, planner.target
+    sizes, last, lanes = factors.sizes, axes[-1], target.lanes
+    joins_taps = not small_groups and rows <= min(_JOINED_ROWS, lanes) and last.kernel > 1 == last.dilation
+    reads_a, reads_b = _is_readable(a, planner), _is_readable(b, planner) and columns % lanes == 0
     if small_groups:
-        tile = _small_tile(columns, 1 if apart[-1] else last.kernel, small_groups, target)
-        small_groups = small_groups._replace(tile_taps=tile[0])
-    panel = tile[1] * target.lanes
-    elements = rows * panel if small_groups else _BLOCK_ELEMENTS / taps
-    tasks = groups * count_blocks([rows, columns], choose_blocks(factors.shape, elements, panel, target.lanes, 1))
-    splits = choose_splits(count_blocks(sizes, chunk), math.prod(sizes), _SPLIT_PIXELS, tasks)
-    return _Blocking(chunk, apart, joins_taps, small_groups, tile, elements, splits, _cycles(factors, target.lanes))
+        reads_a = reads_b = reads_a and reads_b and small_groups.inputs == small_groups.outputs
+    else:
+        reads_a, reads_b = reads_a and _stays_cached(a, last.stride), reads_b and _stays_cached(b, 1)
+    is_narrow = target.vector_bits < 512 and not joins_taps and (reads_b or not small_groups)
+    chunk = box_blocks([max(size, 1) for size in sizes], _NARROW_CHUNK_PIXELS if is_narrow else _CHUNK_PIXELS)
+    apart = tuple(axis.dilation > 2 * block * axis.stride for axis, block in zip(axes, chunk[1:], strict=True))
+    if small_groups:
+        tile = _small_tile(columns, 1 if apart[-1] else last.kernel, small_groups, target, reads_b)
+        small_groups, panel = small_groups._replace(tile_taps=tile[0]), tile[1] * lanes
+        elements: float = rows * (even_block(columns, max(_GROUPED_COLUMNS, panel), panel) if reads_b else panel)
+        tasks = math.ceil(rows * columns / elements)
+    else:
+        tile, elements = outer_tile_shape(columns, target), _BLOCK_ELEMENTS / taps
+        tasks = groups * count_blocks(
+            [rows, columns], choose_blocks(factors.shape, elements, tile[1] * lanes, lanes, 1)
+        )
+    splits = choose_splits(
+        count_blocks(sizes, chunk), math.prod(sizes), _SPLIT_PIXELS // (4 if small_groups else 1), tasks
+    )
+    cycles = _cycles(factors, lanes)
+    return _Blocking(chunk, apart, joins_taps, small_groups, tile, (reads_a, reads_b), elements, splits, cycles)
 
 
 def _plan_direct(
     planner: Planner, factors: Factors, blocking: _Blocking, written: Written, alarm: Tensor | None, name: str
 ) -> None:
     (a, axes, b, _), (groups, _, _, rows), lanes = factors, factors.shape, planner.target.lanes
-    (image_block, *pixel_blocks), apart, joins_taps, small_groups, tile, elements, _, cycles = blocking
+    (image_block, *pixel_blocks), apart, joins_taps, small_groups, tile, in_place, elements, _, cycles = blocking
     panel, splits, threads = tile[1] * lanes, written[0].tensor.shape[0], planner.threads_for(cycles)
     blocks = choose_blocks(factors.shape, elements, panel, lanes, (threads > 1) * 2 * threads / splits / groups)
+    if small_groups:
+        blocks = rows, int(elements) // rows
     spec = Correlation(
-        sums=sums_of(factors.shape, (rows, panel) if small_groups else blocks, tile, written, planner.target),
+        sums=sums_of(factors.shape, blocks, tile, written, planner.target),
         images=Runtime(factors.sizes[0]),
         image_block=Runtime(image_block),
         sweeps=tuple(map(sweep_of, axes, pixel_blocks)),
@@ -127,11 +159,12 @@ def _plan_direct(
             Runtime(axis._replace(kernel=1 if is_apart else axis.kernel).span(block))
             for axis, block, is_apart in zip(axes, pixel_blocks, apart, strict=True)
         ),
-        a=images_of(a),
-        b=images_of(b),
+        a=images_of(a)._replace(is_in_place=in_place[0] and not joins_taps),
+        b=images_of(b)._replace(is_in_place=in_place[1]),
         pitch=rows if joins_taps else panel if small_groups else Runtime((math.ceil(blocks[0] / lanes) | 1) * lanes),
         joins_taps=joins_taps,
         small_groups=small_groups,
+        prefetches=not all(in_place),
         alarm=alarm and view_of(alarm),
     )
     form = "lanes across the groups" if small_groups else "lanes along the columns"

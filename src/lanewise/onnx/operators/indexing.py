@@ -22,7 +22,9 @@ def _as_run(indices: Value, size: int) -> slice | None:
     """Consecutive indices, such as a sequence's positions, need only a view."""
     first = int(indices.flat[0]) if indices.size else -1
     end = first + indices.size
-    return slice(first, end) if first >= 0 and end <= size and (indices.ravel() == np.arange(first, end)).all() else None
+    return (
+        slice(first, end) if first >= 0 and end <= size and (indices.ravel() == np.arange(first, end)).all() else None
+    )
 
 
 def take(x: Value, indices: Value, axis: int) -> Value:
