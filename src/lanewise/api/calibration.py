@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api.arrays import Array, numpy_dtype
+from lanewise.api.arrays import Array, Symbolic, numpy_dtype
 from lanewise.api.normalization import reduce
 from lanewise.api.quantized import Quantized, checked_scales
 from lanewise.core.dtypes import DType
@@ -19,7 +19,7 @@ def fitting_scales(
     x: Array, dtype: DType, zero_point: Any, axis: int | None, group_size: int | None
 ) -> tuple[Array, Any]:
     low, high = (_extremes(x, operation, axis, group_size) for operation in ("min", "max"))
-    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+    if not isinstance(x, Symbolic) and not (np.isfinite(low).all() and np.isfinite(high).all()):
         raise ValueError("x holds a NaN or an infinity, so no scale follows from its range; give scale=")
     below, above = -np.minimum(low, 0), np.maximum(high, 0)
     if zero_point is not None:
@@ -42,9 +42,9 @@ def _extremes(x: Array, operation: str, axis: int | None, group_size: int | None
         return np.zeros(shape)
     if axis is None or group_size is None:
         others = [each for each in range(x.ndim) if axis is None or each != axis % x.ndim]
-        return np.asarray(reduce(x, operation, others) if others else x, np.float64)
+        return (reduce(x, operation, others) if others else x).astype(np.float64)
     lines = np.moveaxis(x, axis, -1)
     whole, rest = np.split(lines, [x.shape[axis] // group_size * group_size], -1)
     parts = [whole.reshape(*lines.shape[:-1], -1, group_size)] if whole.size else []
     parts += [rest[..., None, :]] if rest.size else []
-    return np.moveaxis(np.concatenate([reduce(part, operation, -1) for part in parts], -1, dtype=np.float64), -1, axis)
+    return np.moveaxis(np.concatenate([reduce(part, operation, -1) for part in parts], -1), -1, axis).astype(np.float64)
