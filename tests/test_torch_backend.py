@@ -94,6 +94,7 @@ def numpy_memory(model):
         lambda model: np.from_dlpack(model[0].weight.data),
         lambda model: np.from_dlpack(model[1].running_var),
         lambda model: model.state_dict()["0.weight"],
+        lambda model: np.from_dlpack(model.state_dict()["0.weight"][2:]),
         numpy_memory,
     ],
 )
@@ -103,6 +104,18 @@ def test_a_view_that_is_older_than_the_compilation_is_seen(view_of):
     for _ in range(3):
         assert_alike(fast(x), model(x))
         view += 0.5
+
+
+def test_a_state_dictionary_leaves_the_weights_constant_until_it_is_exported(log):
+    model, x = small_network()
+    state, fast = model.state_dict(), compiled(model)
+    fast(x)
+    assert "with 8 of 8 weights as constants" in log()
+    views = state["0.weight"].numpy(), np.from_dlpack(state["4.weight"])
+    for view in views * 2:
+        fast(x)
+        view += 0.5
+        assert_alike(fast(x), model(x))
 
 
 def test_an_edit_is_seen_by_every_graph_and_shape():

@@ -7,6 +7,10 @@ from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from lanewise.core.layout import order_of
+from lanewise.torch.translation import example_layout
 
 aten = torch.ops.aten
 
@@ -19,10 +23,11 @@ _PYTORCHS_OWN = """
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     """The mask does not depend on `x`, so all of a graph's are drawn first. It is the one that eager mode draws."""
-    if train is False or not 0 < p < 1:
+    if train is False or not 0 < p < 1 or x.device.type != "cpu" or free_unbacked_symbols(x):
         return NotImplemented
-    blank = torch.empty_strided(x.shape, torch.empty_like(x).stride(), dtype=torch.bool, device=x.device)
-    mask = torch.bernoulli(blank, 1 - p)
+    order = order_of(*example_layout(torch.empty_like(x)))
+    blank = torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device)
+    mask = torch.bernoulli(blank, 1 - p).permute([*map(order.index, range(x.ndim))])
     return x * mask * (1 / (1 - p)), mask
 
 

@@ -44,7 +44,24 @@ def _encoder_layer(expected: Tensor, x: Tensor, width: int, heads: int, *rest: A
     return x.to(expected.dtype)
 
 
+def _global_pool(rank: int, expected: Tensor, input: Tensor, output_size: Any) -> Any:
+    """PyTorch keeps its result channels last with `as_strided`, which would end a region."""
+    is_global = all(type(size) is int and size == 1 for size in expected.shape[-rank:])
+    is_channels_last = torch._prims_common.suggest_memory_format(input) != torch.contiguous_format
+    if not (is_global and is_channels_last and input.ndim == rank + 2 and input.dtype == expected.dtype):
+        return NotImplemented
+    return input.movedim(1, -1).mean(tuple(range(1, rank + 1)), keepdim=True).movedim(-1, 1)
+
+
+def _global_pool_along_length(expected: Tensor, input: Tensor, output_size: Any) -> Any:
+    is_global = type(size := expected.shape[-1]) is int and size == 1
+    return input.mean(-1, keepdim=True) if is_global and input.dtype == expected.dtype else NotImplemented
+
+
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    functional.adaptive_avg_pool1d: _global_pool_along_length,
+    functional.adaptive_avg_pool2d: functools.partial(_global_pool, 2),
+    functional.adaptive_avg_pool3d: functools.partial(_global_pool, 3),
     functional.interpolate: resize,
     torch._transformer_encoder_layer_fwd: _encoder_layer,
     **{getattr(torch, cell): functools.partial(run_network, cell) for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")},

@@ -8,10 +8,11 @@ a dirty bit. Where it has been cleared, a digest says whether anything was writt
 from __future__ import annotations
 
 import functools
+import gc
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,22 +48,19 @@ _contents: weakref.WeakKeyDictionary[torch.UntypedStorage, Contents] = weakref.W
 
 def contents_of(tensors: Sequence[torch.Tensor]) -> list[Contents | None]:
     """The same object as last time for each that is unchanged, and None for each that could change unnoticed."""
-    holders = Counter(tensor.untyped_storage() for tensor in {id(each): each for each in tensors}.values())
-    mappings = functools.cache(_private_file_mappings)
+    holders, mappings = _Holders(tensors), functools.cache(_private_file_mappings)
     with lock:
         return [_look_at(tensor, holders, mappings) for tensor in tensors]
 
 
-def _look_at(
-    tensor: torch.Tensor, holders: Counter[torch.UntypedStorage], mappings: Callable[[], list[range]]
-) -> Contents | None:
+def _look_at(tensor: torch.Tensor, holders: _Holders, mappings: Callable[[], list[range]]) -> Contents | None:
     global markings
     storage = tensor.untyped_storage()
     known = _contents.get(storage)
     if known and is_marked(tensor):
         return known
     found = None
-    if _is_only_holder(tensor, holders[storage]) and _mark(tensor, mappings):
+    if holders.are_only_tensors(storage) and _mark(tensor, mappings):
         markings += 1
         start = address_of(tensor) - int(tensor.storage_offset()) * tensor.itemsize
         memory = array_at(start, ArrayForm(np.dtype(np.uint8), (storage.nbytes(),), (1,)))
@@ -77,10 +75,27 @@ def _look_at(
     return found
 
 
-def _is_only_holder(tensor: torch.Tensor, known_holders: int) -> bool:
-    """An array that shares the memory holds the tensor, or another on its storage. Python's storage holds one too."""
-    may_be_exported = not tensor.requires_grad and tensor._use_count() > 1  # type: ignore[attr-defined]
-    return not may_be_exported and torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) == known_holders + 1
+class _Holders:
+    """An array that shares a storage's memory holds a tensor on it. So all that hold it must be accounted for."""
+
+    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+        self._given = _count_unexported(tensors)
+
+    def are_only_tensors(self, storage: torch.UntypedStorage) -> bool:
+        count = torch._C._storage_Use_Count(storage._cdata) - 1  # Python's storage is one
+        # NumPy's hold does not show in the tensor, but it leaves the storage unable to grow.
+        return count == self._given[storage._cdata] or (storage.resizable() and count == self._all[storage._cdata])
+
+    @functools.cached_property
+    def _all(self) -> Counter[int]:
+        """With those of a state dictionary, for one."""
+        return _count_unexported(each for each in gc.get_objects() if type(each) in (torch.Tensor, torch.nn.Parameter))
+
+
+def _count_unexported(tensors: Iterable[Any]) -> Counter[int]:
+    """By storage. Autograd holds a tensor that needs a gradient, but such a one cannot be exported."""
+    distinct = {id(each): each for each in tensors if torch._C._has_storage(each)}.values()
+    return Counter(torch._C._storage_id(each) for each in distinct if each.requires_grad or each._use_count() == 1)
 
 
 def _mark(tensor: torch.Tensor, mappings: Callable[[], list[range]]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,9 +90,40 @@ def _padded(x: Traced, axis: int, before: int, after: int, value: float = 0) -> 
 
 @rule("constant_pad_nd")
 def _pad(x: Traced, widths: Sequence[int], value: float) -> Any:
-    for axis, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
-        x = _padded(x, -axis, before, after, value)
+    for axis, before, after in _margins(widths):
+        x = _padded(x, axis, before, after, value)
     return x
+
+
+@rule("reflection_pad1d reflection_pad2d reflection_pad3d")
+def _reflect(x: Any, widths: Sequence[int]) -> Any:
+    _require_no_crop(widths)
+    for axis, before, after in _margins(widths):
+        first, last = _along(x, axis, slice(1, before + 1)), _along(x, axis, slice(-after - 1, -1))
+        x = _cat(x.dtype, [np.flip(first, axis), x, np.flip(last, axis)], axis)
+    return x
+
+
+@rule("replication_pad1d replication_pad2d replication_pad3d")
+def _replicate(x: Any, widths: Sequence[int]) -> Any:
+    _require_no_crop(widths)
+    for axis, before, after in _margins(widths):
+        first, last = (
+            _along(x, axis, edge).broadcast_to((*x.shape[:axis], width, *x.shape[axis:][1:]))
+            for edge, width in ((slice(1), before), (slice(-1, None), after))
+        )
+        x = _cat(x.dtype, [first, x, last], axis)
+    return x
+
+
+def _require_no_crop(widths: Sequence[int]) -> None:
+    if min(widths) < 0:
+        raise ValueError("it crops")
+
+
+def _margins(widths: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    """Each axis from the last, with the widths before and after it."""
+    return zip(itertools.count(-1, -1), widths[::2], widths[1::2])
 
 
 @rule("slice_scatter")
