@@ -28,14 +28,17 @@ def _own(name: str, repository: str | None = None):
     return network
 
 
-def _pretrained(name: str, repository: str, part: str = "", **options):
+def _transformers(name: str, source: str | dict, part: str = "", **options):
+    """From a repository, or with random weights from what differs from the default configuration."""
     import torch
     import transformers
 
     class FirstOutput(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.model = getattr(transformers, name).from_pretrained(repository).get_submodule(part)
+            kind = getattr(transformers, name)
+            whole = kind.from_pretrained(source) if isinstance(source, str) else kind(kind.config_class(**source))
+            self.model = whole.get_submodule(part)
 
         def forward(self, x):
             # Without a mask, a language model looks for packed sequences, by an operator that cannot be exported.
@@ -50,22 +53,40 @@ _ANY_SIZE = {0: "batch", 2: "height", 3: "width"}
 _EXPORTED: dict[str, tuple[Callable, tuple[int, ...], dict[int, str]]] = {
     "mobilenetv2": (partial(_own, "MobileNetV2", "timm/mobilenetv2_100.ra_in1k"), _IMAGE, _ANY_SIZE),
     "resnet18": (partial(_own, "ResNet18", "timm/resnet18.a1_in1k"), _IMAGE, _ANY_SIZE),
-    "resnet50": (partial(_pretrained, "ResNetForImageClassification", "microsoft/resnet-50"), _IMAGE, _ANY_SIZE),
+    "resnet50": (partial(_transformers, "ResNetForImageClassification", "microsoft/resnet-50"), _IMAGE, _ANY_SIZE),
     "unet": (partial(_own, "UNet"), (2, 3, 64, 64), _ANY_SIZE),
     "vgg16": (partial(_own, "VGG16"), _IMAGE, {0: "batch"}),
-    "vit": (partial(_pretrained, "ViTForImageClassification", "google/vit-base-patch16-224"), _IMAGE, {0: "batch"}),
+    "vit": (partial(_transformers, "ViTForImageClassification", "google/vit-base-patch16-224"), _IMAGE, {0: "batch"}),
     "distilgpt2": (
-        partial(_pretrained, "GPT2LMHeadModel", "distilbert/distilgpt2", use_cache=False),
+        partial(_transformers, "GPT2LMHeadModel", "distilbert/distilgpt2", use_cache=False),
         (2, 16),
         {0: "batch", 1: "length"},
     ),
     "whisper-encoder": (
-        partial(_pretrained, "WhisperModel", "openai/whisper-tiny", "encoder"),
+        partial(_transformers, "WhisperModel", "openai/whisper-tiny", "encoder"),
         (2, 80, 3000),
         {0: "batch"},
     ),
 }
-NAMES = [*_DOWNLOADED, *_EXPORTED]
+_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "initializer_range": 0.2}
+_LLAMA = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 6, "num_attention_heads": 9}
+_EXPORTED |= {
+    "convnext": (partial(_transformers, "ConvNextModel", {}), _IMAGE, {0: "batch"}),
+    "efficientnet": (partial(_transformers, "EfficientNetModel", _B0), _IMAGE, {0: "batch"}),
+    "mobilevit": (
+        partial(_transformers, "MobileViTModel", {"initializer_range": 0.08}),
+        (2, 3, 256, 256),
+        {0: "batch"},
+    ),
+    "regnet": (partial(_transformers, "RegNetModel", {"depths": [2, 3, 4, 2]}), _IMAGE, {0: "batch"}),
+    "segformer": (partial(_transformers, "SegformerForSemanticSegmentation", {}), _IMAGE, {0: "batch"}),
+    "swin": (partial(_transformers, "SwinModel", {}), _IMAGE, {0: "batch"}),
+    "llama": (
+        partial(_transformers, "LlamaModel", _LLAMA | {"num_key_value_heads": 3}, use_cache=False),
+        (2, 16),
+        {0: "batch", 1: "length"},
+    ),
+}
 
 
 def model_file(name: str) -> Path:

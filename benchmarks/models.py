@@ -37,7 +37,7 @@ class Case(NamedTuple):
         if self.model == "piper":
             scales = np.array([0, 1, 0], np.float32)  # no noise
             return {"input": tokens % 100 + 10, "input_lengths": np.full(self.batch, self.size), "scales": scales}
-        if self.model == "distilgpt2":
+        if self.model in ("distilgpt2", "llama"):
             return {"x": tokens}
         shape = (80, self.size) if self.model == "whisper-encoder" else (3, self.size, self.size)
         return {"x": rng.standard_normal((self.batch, *shape), np.float32)}
@@ -51,7 +51,9 @@ def cases(held_out: bool) -> Iterator[Case]:
         yield Case("resnet50", batch, side, "bf16")
         yield from (Case("minilm", batch, length) for length in lengths)
         yield from (Case("minilm-int8", batch, length, "int8") for length in lengths)
-        yield Case("distilgpt2", batch, lengths[1])
+        yield from (Case(model, batch, lengths[1]) for model in ("distilgpt2", "llama"))
+        yield from (Case(model, batch, 224) for model in ("convnext", "efficientnet", "regnet", "segformer", "swin"))
+        yield Case("mobilevit", batch, 256)
     yield from (Case("whisper-encoder", 1, 3000), Case("piper", 1, lengths[1]))
 
 
