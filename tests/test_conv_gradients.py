@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.arrays import SIDES, normal, positive
+from support.arrays import SIDES, channels_last, dense, normal, positive
 from support.calls import assert_equal
 from support.dtypes import bf16, f32, f64
 from support.gradients import check_gradients, torch
@@ -16,6 +16,7 @@ from support.window_gradients import assert_accurate, check_conv_gradients, resu
 
 import lanewise as lw
 from lanewise.api.grad import convolution as grad
+from lanewise.targets import native_targets
 
 F = torch.nn.functional
 
@@ -42,6 +43,15 @@ def test_drawn_convolutions(problem):
 def test_drawn_convolutions_on_other_targets(name, problem):
     with strictly_on(name):
         check_conv_gradients(*problem[0], **problem[1])
+
+
+@pytest.mark.parametrize("name", [native_targets()[0].name, "neon", "rvv128"])
+@pytest.mark.parametrize(("groups", "kernel", "stride"), [(1, 1, 1), (48, 3, 2), (48, 5, 1)])
+def test_whole_vectors_of_channels_are_read_in_place(name, groups, kernel, stride):
+    x, weight, options = (2, 48, 9, 13), (48, 48 // groups, kernel, kernel), {"stride": stride, "padding": kernel // 2}
+    dy = channels_last(*result_shape(x, weight, **options))
+    with strictly_on(name):
+        check_conv_gradients(channels_last(*x), dense(*weight), dy, of_input=False, groups=groups, **options)
 
 
 @pytest.mark.parametrize(

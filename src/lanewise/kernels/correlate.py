@@ -188,7 +188,7 @@ class _Task:
                             for tap in met:
                                 vector = (pixel + sweep.reach(tap) * a.pitch + n * lane_inputs).load()
                                 totals[tap][n].add(vector if groups.outputs == 1 else pick([vector], spread), factor)
-                            settle(k, [totals[tap][n] for tap in met])
+                                settle(k, [totals[tap][n]])
                 for tap, row in enumerate(totals):
                     with k.when(first + tap < taps[1]):
                         sums = self.sums_at(panel, [*outer, first + tap]) + member * self.block.row_stride

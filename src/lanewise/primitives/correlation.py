@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Runtime
 from lanewise.core.tensor import Tensor
+from lanewise.core.window import Axis
 from lanewise.kernels.correlate import correlate
 from lanewise.kernels.correlation import Correlation, SmallGroups
 from lanewise.primitives import winograd_correlation
-from lanewise.primitives.boxes import images_of
+from lanewise.primitives.boxes import images_of, is_readable
 from lanewise.primitives.correlation_sums import (
     MOST_CHUNKS,
     Factors,
@@ -25,16 +26,19 @@ from lanewise.primitives.correlation_sums import (
     split_results,
     sums_of,
 )
-from lanewise.primitives.planner import Planner, box_blocks, count_blocks, even_block, sweep_of, view_of
+from lanewise.primitives.planner import Destination, Planner, box_blocks, count_blocks, even_block, sweep_of, view_of
 from lanewise.primitives.product_blocking import outer_tile_shape
+from lanewise.primitives.staging import usable
+from lanewise.primitives.words import choose_words
 from lanewise.targets import Target
 
 _CHUNK_PIXELS = 192
-_NARROW_CHUNK_PIXELS = 64  # narrow vectors come with small caches, and both factors should stay in the nearest
+_NARROW_CHUNK_PIXELS = 64  # so that both factors stay in the nearest cache
 _GROUPED_COLUMNS = 512  # in a task of small groups, if they are read in place
 _SPLIT_PIXELS = 2048  # enough to outweigh writing a split's sums
 _BLOCK_ELEMENTS = 2**17  # of a task's sums, which should stay in the core's own cache
 _JOINED_ROWS = 8
+_LONG_SUM = 512
 _CROWDED_PITCH, _WIDEST_PITCH = 512, 2560  # bytes from pixel to pixel
 _LEAST_GAIN = 1.1
 
@@ -71,6 +75,27 @@ def plan_correlation(planner: Planner, factors: Factors, name: str) -> None:
         _plan_direct(planner, factors, direct, written, alarm, f"{name}, if Winograd's is uneven" if alarm else name)
 
 
+def is_weight_gradient(planner: Planner, a: Tensor, b: Tensor) -> bool:
+    """Whether `a @ b` suits this kernel better than the contraction, whose long sums outgrow a small cache."""
+    is_plain = a.dtype.kind == b.dtype.kind == "float" and not (a.scaling or b.scaling or planner.is_constant(b))
+    is_large = a.shape[1] >= _LONG_SUM and min(a.shape[0], b.shape[1]) >= 2 * planner.target.lanes
+    fits = is_plain and is_large and a.strides[0] == b.strides[1] == 1 and _is_narrow(planner.target)
+    return fits and not choose_words(planner, a, b.transpose(1, 0).insert(1))
+
+
+def plan_summed_rows(planner: Planner, a: Tensor, b: Tensor, destination: Destination) -> None:
+    """`a.T @ b`."""
+    (a, b), axis = (each.insert(0).insert(0) for each in (a, b)), Axis(a.shape[0], a.shape[0])
+    with usable(planner, destination, (0, 1), range(1, 2), -1) as destination:
+        written = destination.view(lambda tensor: tensor.transpose(1, 0).insert(1).insert(0))
+        plan_correlation(planner, Factors(a, (axis,), b, written), "matrix product, as a weight gradient")
+
+
+def _is_narrow(target: Target) -> bool:
+    """Narrow vectors come with small caches."""
+    return target.vector_bits < 512
+
+
 def _across_groups(factors: Factors) -> Factors | None:
     """As one group, whose columns are those of all."""
     a, b = (t.transpose(*range(1, len(t.shape) - 1), 0, len(t.shape) - 1) for t in (factors.a, factors.b))
@@ -101,10 +126,6 @@ def _small_tile(columns: int, kernel: int, groups: SmallGroups, target: Target, 
     return taps, math.ceil(vectors / math.ceil(vectors / most))
 
 
-def _is_readable(factor: Tensor, planner: Planner) -> bool:
-    return factor.dtype == planner.real and factor.strides[-1] == 1
-
-
 def _stays_cached(factor: Tensor, stride: int) -> bool:
     """Pixels that lie a large power of two apart fall into few cache sets, and far ones into many pages."""
     pitch = abs(factor.strides[-2]) * stride * factor.dtype.itemsize
@@ -115,12 +136,12 @@ def _blocking(factors: Factors, small_groups: SmallGroups | None, planner: Plann
     (a, axes, b, _), (groups, columns, taps, rows), target = factors, factors.shape, planner.target
     sizes, last, lanes = factors.sizes, axes[-1], target.lanes
     joins_taps = not small_groups and rows <= min(_JOINED_ROWS, lanes) and last.kernel > 1 == last.dilation
-    reads_a, reads_b = _is_readable(a, planner), _is_readable(b, planner) and columns % lanes == 0
+    reads_a, reads_b = is_readable(planner, a), is_readable(planner, b) and columns % lanes == 0
     if small_groups:
         reads_a = reads_b = reads_a and reads_b and small_groups.inputs == small_groups.outputs
     else:
         reads_a, reads_b = reads_a and _stays_cached(a, last.stride), reads_b and _stays_cached(b, 1)
-    is_narrow = target.vector_bits < 512 and not joins_taps and (reads_b or not small_groups)
+    is_narrow = _is_narrow(target) and not joins_taps and (reads_b or not small_groups)
     chunk = box_blocks([max(size, 1) for size in sizes], _NARROW_CHUNK_PIXELS if is_narrow else _CHUNK_PIXELS)
     apart = tuple(axis.dilation > 2 * block * axis.stride for axis, block in zip(axes, chunk[1:], strict=True))
     if small_groups:

@@ -9,6 +9,7 @@ from lanewise.core.dtypes import ARITHMETIC, require
 from lanewise.core.problems import LinearProblem, MatmulProblem
 from lanewise.core.tensor import Tensor, merge_axes
 from lanewise.core.window import Axis
+from lanewise.primitives.correlation import is_weight_gradient, plan_summed_rows
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.product import plan_product
 from lanewise.primitives.quantized import ResultAxes
@@ -81,6 +82,8 @@ class MatrixProduct(NamedTuple):
         if len(a.shape) == 1:
             a, destination = a.insert(0), destination.view(lambda t: t.insert(len(t.shape) - 1))
         rank = len(b.shape)
+        if len(a.shape) == rank == 2 and is_weight_gradient(planner, a, b):
+            return plan_summed_rows(planner, a.transpose(1, 0), b, destination)
         _plan(planner, a, b.transpose(*range(rank - 2), rank - 1, rank - 2), destination, fixed=False)
 
 
