@@ -105,6 +105,14 @@ def test_images_of_several_boxes(function, options, layout):
     check(function, filled(layout(1, 19, 90, 131), small_integers), lambda shape: layout(*shape), **options)
 
 
+@pytest.mark.parametrize(
+    "options", [{"kernel_size": 3, "stride": 2, "padding": 1}, {"kernel_size": 4, "dilation": 2}], ids=str
+)
+def test_whole_vectors_of_channels_are_read_in_place(options):
+    x = filled(channels_last(2, 192, 41, 39), small_integers)
+    check("max_pool", x, lambda shape: channels_last(*shape), **options)
+
+
 def test_nan_and_infinity_are_chosen_as_in_pytorch(family_target):
     x = np.random.default_rng(0).choice([np.nan, -np.inf, -np.inf, -np.inf, np.inf, 0.0, -0.0], (1, 19, 9, 9))
     x[:, :3] = -np.inf

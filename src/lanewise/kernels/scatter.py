@@ -14,6 +14,7 @@ from operator import and_, mul
 from typing import Any, NamedTuple
 
 from lanewise.codegen.kernel import Kernel
+from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import F64, I32, I64
 from lanewise.codegen.values import Index, Value, ceil_div, maximum, minimum, multiply_add, select
 from lanewise.kernels.boxes import Box, Images, clear, stage
@@ -22,6 +23,7 @@ from lanewise.kernels.resample import Scale, Table, list_inputs
 from lanewise.kernels.sweep import Range, Sweep, flat_index
 from lanewise.kernels.transpose import Matrix, transposed_vectors
 from lanewise.kernels.window import Divisor, divisor_at
+from lanewise.kernels.window_taps import Taps, looped_windows, unrolled_windows
 
 _CHANNEL, _PIXEL = 1, 2
 
@@ -53,6 +55,7 @@ class Scatter(NamedTuple):
     source_pixels: int
     """The most that a block of outputs reads."""
     divisor: Divisor | None
+    unrolls: bool
     is_wide: bool
     """An input has too many outputs for a sum in float32."""
     epilogue: Epilogue
@@ -65,7 +68,7 @@ class Scatter(NamedTuple):
 
     def scratch_sizes(self, lanes: int, itemsize: int) -> Scratch:
         return Scratch(
-            sums=(8 if self.is_wide else itemsize) * math.prod(self.blocks) * self.pitch,
+            sums=(8 if self.is_wide else itemsize) * (1 + math.prod(self.blocks)) * self.pitch,
             gradient=itemsize * (math.prod(axis.block for axis in self.axes) + lanes) * self.pitch,
             source=itemsize * (self.source_pixels + lanes) * self.pitch if self.source else 0,
             tables=32 * len(self.axes) * self.table_size(lanes) if isinstance(self.axes[0], Scale) else 0,
@@ -74,7 +77,7 @@ class Scatter(NamedTuple):
 
 def scatter(k: Kernel, spec: Scatter) -> None:
     task = _Task(k, spec)
-    clear(k, task.sums.start, task.sums.size)
+    clear(k, task.sums.start + -spec.pitch, task.sums.size + spec.pitch)
     readers = [axis.readers(part) for axis, part in zip(spec.axes, task.sums.ranges[1:], strict=True)]
     for firsts in k.grid([(*part, axis.block) for part, axis in zip(readers, spec.axes, strict=True)]):
         outputs = [
@@ -101,23 +104,23 @@ class _Task:
         self.channels = k.block(channel, spec.pitch, spec.channels)
         self.width = self.channels[1] - self.channels[0]
         ranges = [(self.image, self.image + 1), *map(k.block, numbers, spec.blocks, spec.sizes)]
-        self.sums = Box(ranges, self.scratch.sums.of(F64 if spec.is_wide else k.real), spec.pitch)
+        # The pixel before the box receives what belongs to other tasks.
+        self.sums = Box(ranges, self.scratch.sums.of(F64 if spec.is_wide else k.real) + spec.pitch, spec.pitch)
         self.offsets = range(0, spec.vectors * k.lanes, k.lanes)
 
     def staged(self, images: Images, ranges: Sequence[Range], memory: Any) -> Box:
-        box = Box([self.sums.ranges[0], *ranges], memory, self.spec.pitch)
-        stage(self.k, images, [], self.channels, box)
-        return box
+        return stage(self.k, images, [], self.channels, Box([self.sums.ranges[0], *ranges], memory, self.spec.pitch))
 
-    def _load(self, box: Box, position: Sequence[Index], channel: Index) -> list[Value]:
-        place = box.start + box.offset([self.image, *position]) + channel
+    def _load(self, place: Pointer) -> list[Value]:
         return [(place + offset).load() for offset in self.offsets]
+
+    def _at(self, box: Box, position: Sequence[Index]) -> Pointer:
+        return box.start + box.offset([self.image, *position])
 
     def _channels(self) -> Iterator[Index]:
         return self.k.range(0, self.width, self.offsets.stop)
 
-    def _add(self, position: Sequence[Index], channel: Index, terms: list[Value], weight: Value | None = None) -> None:
-        place = self.sums.start + self.sums.offset([self.image, *position]) + channel
+    def _add(self, place: Pointer, terms: list[Value], weight: Value | None = None) -> None:
         for offset, term in zip(self.offsets, terms, strict=True):
             total, term = (place + offset).load(), term.to(place.element)
             (place + offset).store(
@@ -127,47 +130,37 @@ class _Task:
     def add_windows(self, gradient: Box, sweeps: Sequence[Sweep]) -> None:
         k, spec, outputs = self.k, self.spec, gradient.ranges[1:]
         inputs = [sweep.inputs(*part) for sweep, part in zip(sweeps, outputs, strict=True)] if spec.source else []
-        source = spec.source and self.staged(spec.source, inputs, self.scratch.source)
-        for windows in self._windows(sweeps, outputs, self.sums.ranges[1:]):
-            position, whole, owned = zip(*windows, strict=True)
-            divisor = divisor_at(k, sweeps, spec.divisor, position)
+        source = self.staged(spec.source, inputs, self.scratch.source) if spec.source else None
+        windows = unrolled_windows if spec.unrolls else looped_windows
+        for position, window in windows(k, sweeps, outputs, source, self.sums):
+            divisor, place = divisor_at(k, sweeps, spec.divisor, position), self._at(gradient, position)
             for channel in self._channels():
-                terms = self._load(gradient, position, channel)
+                terms = self._load(place + channel)
                 if not source:
                     shares = [term / divisor for term in terms]
-                    for pixel in k.grid(owned):
-                        self._add(pixel, channel, shares)
+                    for _, offset in window.written():
+                        self._add(self.sums.start + offset + channel, shares)
                     continue
-                winners = self._winners(source, whole, channel)
-                for pixel in k.grid(owned):
-                    here = self._number(source, pixel)
-                    self._add(pixel, channel, [select(at == here, t, 0) for at, t in zip(winners, terms, strict=True)])
+                if spec.source and spec.source.is_in_place:  # what the next line of outputs will read
+                    ahead = source.start + channel + sweeps[max(len(sweeps) - 2, 0)].stride * source.strides[-2]
+                    for _, offset in window.read():
+                        (ahead + offset).prefetch(self.offsets.stop, level=2)
+                winners = self._winners(source.start + channel, window)
+                for number, offset in window.written():
+                    won = [select(at == self._splat(number), t, 0) for at, t in zip(winners, terms, strict=True)]
+                    self._add(self.sums.start + offset + channel, won)
 
-    def _windows(self, sweeps: Sequence[Sweep], outputs: Sequence[Range], box: Sequence[Range]) -> Iterator[list[Any]]:
-        """For each axis: an output, the inputs of its window, and those of them that the task owns."""
-        if not sweeps:
-            yield []
-            return
-        sweep = sweeps[0]
-        for output in self.k.range(*outputs[0]):
-            start, step = sweep.start(output), sweep.dilation
-            first, stop = (start + sweep.reach(tap) for tap in sweep.taps(output))
-            owned = first + ceil_div(maximum(box[0][0] - first, 0), step) * step, minimum(stop, box[0][1]), step
-            for rest in self._windows(sweeps[1:], outputs[1:], box[1:]):
-                yield [(output, (first, stop, step), owned), *rest]
-
-    def _number(self, source: Box, pixel: Sequence[Index]) -> Value:
-        number = source._replace(pitch=1).offset([self.image, *pixel])
+    def _splat(self, number: Index) -> Value:
         return self.k.coerce(number, I64).to(I32).splat(self.k.lanes)
 
-    def _winners(self, source: Box, window: Sequence[tuple[Index, ...]], channel: Index) -> list[Value]:
+    def _winners(self, start: Pointer, window: Taps) -> list[Value]:
         """As in PyTorch: the last NaN, or else the first of the largest."""
-        k, corner = self.k, self._number(source, [first for first, *_ in window])
+        k = self.k
         largest = [k.var(k.constant(-math.inf, k.real.vector(k.lanes))) for _ in self.offsets]
-        winners = [k.var(corner) for _ in self.offsets]
-        for pixel in k.grid(window):
-            here = self._number(source, pixel)
-            for vector, best, winner in zip(self._load(source, pixel, channel), largest, winners, strict=True):
+        winners = [k.var(self._splat(window.first)) for _ in self.offsets]
+        for number, offset in window.read():
+            here = self._splat(number)
+            for vector, best, winner in zip(self._load(start + offset), largest, winners, strict=True):
                 wins = (vector > best.value) | (vector != vector)
                 best.value, winner.value = select(wins, vector, best.value), select(wins, here, winner.value)
         return [winner.value for winner in winners]
@@ -192,7 +185,8 @@ class _Task:
                 with k.when(reduce(and_, owned)):
                     weight = reduce(mul, weights) if weights else None
                     for channel in self._channels():
-                        self._add(pixel, channel, self._load(gradient, position, channel), weight)
+                        terms = self._load(self._at(gradient, position) + channel)
+                        self._add(self._at(self.sums, pixel) + channel, terms, weight)
 
     def write(self) -> None:
         k, spec, sums = self.k, self.spec, self.sums

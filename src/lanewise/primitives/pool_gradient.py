@@ -13,9 +13,10 @@ from lanewise.core.layout import channel_order, is_channels_last
 from lanewise.core.problems import PoolProblem
 from lanewise.core.resampling_problems import ResamplingProblem
 from lanewise.core.tensor import Tensor
+from lanewise.kernels.boxes import Images
 from lanewise.kernels.scatter import Scatter, scatter
 from lanewise.kernels.window import Divisor
-from lanewise.primitives.boxes import images_of
+from lanewise.primitives.boxes import images_of, is_readable
 from lanewise.primitives.conv_gradient import check_gradient, stand_in
 from lanewise.primitives.interpolate import Interpolation, scale_of
 from lanewise.primitives.planner import Destination, Outcome, Planner, box_blocks, count_blocks, even_block, sweep_of
@@ -24,6 +25,8 @@ from lanewise.primitives.reorder import plan_copy
 from lanewise.primitives.staging import usable
 
 _BOX_ELEMENTS = 2**15
+_MOST_UNROLLED = 9
+_PITCH = 128  # channels in a task, if they are last: long stretches stream best
 _HALOS = 6  # in a box along each axis, since outputs at its edges are visited twice
 
 
@@ -65,7 +68,9 @@ class PoolingGradient(NamedTuple):
         )
         divisor = None if sources else self.forward.divisor(axes, adaptive)
         job = _Job("pooling", dy, sweeps, halos, readers, math.prod(min(a.kernel, a.size) for a in axes), divisor)
-        _plan(planner, job, destination, *sources)
+        is_plain = not adaptive and all(axis.dilation == 1 and axis.after >= 0 for axis in problem.axes)
+        unrolls = is_plain and math.prod(axis.kernel for axis in axes) <= _MOST_UNROLLED
+        _plan(planner, job._replace(unrolls=unrolls), destination, *sources)
 
 
 class InterpolationGradient(NamedTuple):
@@ -101,6 +106,7 @@ class _Job(NamedTuple):
     terms: int
     """Of one output."""
     divisor: Divisor | None = None
+    unrolls: bool = False
 
 
 def _input_blocks(sizes: Sequence[int], job: _Job, pixels: float) -> list[int]:
@@ -123,7 +129,11 @@ def _plan(planner: Planner, job: _Job, destination: Destination, source: Tensor 
     most = 1 if is_wide else max(1, min(2 if transposes else 4, target.registers // 7))
     vectors = even_block(math.ceil(channels / lanes), most - 0.4) if most > 1 else 1
     vectors = min(vectors, most)
-    pitch = vectors * lanes * (1 if transposes else even_block(math.ceil(channels / vectors / lanes), 2))
+    pitch = (
+        vectors
+        * lanes
+        * (1 if transposes else even_block(math.ceil(channels / vectors / lanes), _PITCH / vectors / lanes))
+    )
     growth = max(1, math.prod(outs) / math.prod(sizes))
     blocks = _input_blocks(sizes, job, _BOX_ELEMENTS / pitch / growth)
     reached = [
@@ -135,6 +145,13 @@ def _plan(planner: Planner, job: _Job, destination: Destination, source: Tensor 
         for axis, block in zip(job.axes, box_blocks(reached, 2 * _BOX_ELEMENTS / pitch), strict=True)
     ]
     spans = (min(a.size, (a.block - 1) * a.stride + (a.kernel - 1) * a.dilation + 1) for a in axes if source)
+
+    def boxes_of(tensor: Tensor) -> Images:
+        tensor = tensor.transpose(*channel_order(rank, True))
+        return images_of(tensor)._replace(
+            is_in_place=is_readable(planner, tensor) and channels % (vectors * lanes) == 0
+        )
+
     with usable(planner, destination, channel_order(rank, not transposes), range(2, rank), 1 + transposes) as written:
         spec = Scatter(
             images=Runtime(images),
@@ -144,10 +161,11 @@ def _plan(planner: Planner, job: _Job, destination: Destination, source: Tensor 
             sizes=tuple(map(Runtime, sizes)),
             blocks=tuple(map(Runtime, blocks)),
             axes=tuple(axes),
-            gradient=images_of(dy.transpose(*channel_order(rank, True))),
-            source=source and images_of(source.transpose(*channel_order(rank, True))),
+            gradient=boxes_of(dy),
+            source=source and boxes_of(source),
             source_pixels=Runtime(math.prod(spans)),
             divisor=job.divisor,
+            unrolls=job.unrolls,
             is_wide=is_wide,
             epilogue=written.epilogue(1 + transposes),
             transposes_result=transposes,

@@ -4,6 +4,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.api.grad.convolution import conv_weight
+from lanewise.kernels.scatter import scatter
 
 
 def _zeros(*shape):
@@ -23,9 +24,17 @@ def _backward(function, *shapes):
     return run
 
 
+MAY_SPILL = {scatter}  # an unrolled window has a constant for each tap, and reloads one
 FORMS = {
     "Winograd's weights": _weight_gradient(64, (64, 64, 3, 3)),
     "depthwise weights": _weight_gradient(40, (40, 1, 3, 3), groups=40),
+    "depthwise weights in place": lambda: conv_weight(
+        _zeros(2, 9, 9, 64).transpose(0, 3, 1, 2),
+        (64, 1, 7, 7),
+        _zeros(2, 9, 9, 64).transpose(0, 3, 1, 2),
+        padding=3,
+        groups=64,
+    ),
     "max pool": _backward(lambda x: lw.max_pool(x, 3, stride=2), (2, 19, 9, 9)),
     "layer norm": _backward(lw.layer_norm, (9, 70), (70,), (70,)),
 }
