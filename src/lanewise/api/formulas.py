@@ -68,7 +68,7 @@ def _normalised(parameter: inspect.Parameter, value: Any) -> Any:
 def _key(value: Any) -> tuple[Any, Any]:
     """All that a trace depends on. A zero is spelled out, since the two zeros are equal."""
     if type(value) is np.ndarray or isinstance(value, Symbolic):
-        return value.dtype, value.shape
+        return value.dtype, value.shape  # type: ignore[union-attr]
     return type(value), (value or repr(value)) if isinstance(value, _PLAIN) else None
 
 
@@ -91,7 +91,8 @@ def _common_dtype(arguments: dict[str, Any], gives: Gives) -> DType:
         return promote(dtypes)
     if gives == "truth" and all(dtype == _BOOL for dtype in dtypes):
         return UINT8
-    common = dtype_of(np.result_type(*(value.item() if isinstance(value, np.generic) else value for value in values)))
+    plain = [value.item() if isinstance(value, np.generic) else getattr(value, "dtype", value) for value in values]
+    common = dtype_of(np.result_type(*plain))
     require(f"the type of {' with '.join(arguments)}", common, CONVERTIBLE)
     return common
 
