@@ -167,6 +167,11 @@ def test_a_session_and_its_copies_outlive_the_files(wide, tmp_path, is_external)
         assert_agrees(wide, {"x": floats(2, 300)}, each)
 
 
+def test_a_weight_that_once_was_external_is_read(wide, tmp_path):
+    onnx.save(copy.deepcopy(wide), tmp_path / "model.onnx", save_as_external_data=True)
+    assert_agrees(wide, {"x": floats(2, 300)}, InferenceSession(onnx.load(tmp_path / "model.onnx")))
+
+
 def test_a_large_weight_is_not_held_in_memory_until_it_is_packed():
     stored = model_of("(float[n, 2048] x) => (y) { y = MatMul(x, w) }", w=floats(2048, 2048)).SerializeToString()
     tracemalloc.start()

@@ -58,8 +58,9 @@ class ModelFile:
             for graph_span in _large_fields(stream, (0, size), _GRAPH, self.model):
                 for tensor_span in _large_fields(stream, graph_span, _INITIALIZER, graph):
                     tensor = graph.initializer.add()
-                    for start, end in _large_fields(stream, tensor_span, _RAW_DATA, tensor):
+                    for start, end in list(_large_fields(stream, tensor_span, _RAW_DATA, tensor))[-1:]:
                         self._payloads.read((_OWN_FILE, str(start), ""), stream, start, end - start)
+                        del tensor.external_data[:]  # one that once was external may still say where
                         tensor.external_data.add(key="offset", value=str(start))
                         tensor.data_location = tensor.EXTERNAL
         except DecodeError as error:
