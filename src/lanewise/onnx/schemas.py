@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import onnx
 
 from lanewise.onnx.errors import InvalidModelError
-from lanewise.onnx.types import BOOL, FLOATS, INTEGERS, short, type_proto
+from lanewise.onnx.types import FLOATS, INTEGERS, short, tensors, type_proto
 
 FIRST_OPSET, LAST_OPSET = 7, 29
 
-_ANY_TENSOR = FLOATS | INTEGERS | {BOOL}
+_ANY_TENSOR = FLOATS | INTEGERS | tensors("bool int4 uint4")
 _ATTRIBUTE_KINDS = {"int": "INT", "float": "FLOAT", "str": "STRING", "Ints": "INTS", "Floats": "FLOATS"}
 
 

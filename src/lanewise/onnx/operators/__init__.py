@@ -13,12 +13,14 @@ from lanewise.onnx.operators import (  # noqa: F401 (each fills the table)
     products,
     recurrent,
     reductions,
+    regions,
     resizing,
     sampling,
     selecting,
     sequences,
     shapes,
     sources,
+    spectra,
     windows,
 )
 from lanewise.onnx.operators.quantized import merged

@@ -132,11 +132,14 @@ def embed(
     epsilon: float = 1e-12,
     mask_index_type: int = 0,
 ) -> Value:
-    batch, length = tokens.shape
+    _, length = tokens.shape
     total = plus(
         take(token_table, tokens, 0),
         take(position_table, np.arange(length) if positions is None else positions, 0),
         None if segments is None or segment_table is None else take(segment_table, segments, 0),
     )
-    lengths = np.zeros(batch, np.int32) if mask is None else (mask == 1).astype(np.float32).sum(1).astype(np.int32)
-    return lw.layer_norm(total, scale, shift, eps=epsilon), lengths, total
+    return lw.layer_norm(total, scale, shift, eps=epsilon), lengths_of(mask, len(tokens)), total
+
+
+def lengths_of(mask: Value, batch: int) -> Value:
+    return np.zeros(batch, np.int32) if mask is None else (mask == 1).astype(np.float32).sum(1).astype(np.int32)

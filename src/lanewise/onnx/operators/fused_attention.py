@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
+from lanewise.onnx import types
 from lanewise.onnx.operators.attention import after, attend, join_heads, rotate, split_heads
 from lanewise.onnx.operators.fused import plus
+from lanewise.onnx.operators.fused_quantized import matmul_to_float
 from lanewise.onnx.operators.shapes import pad, parts
 from lanewise.onnx.operators.table import MICROSOFT, Ints, Value, listed, only, operator
 
@@ -51,8 +53,38 @@ def self_attention(
     qkv_hidden_sizes: Ints = (),
     **attributes: Any,
 ) -> Value:
-    projected = lw.linear(x, weight.T, bias)
-    sizes = qkv_hidden_sizes or [projected.shape[-1] // 3] * 3
+    return _from_projection(lw.linear(x, weight.T, bias), padding, past, score_bias, qkv_hidden_sizes, **attributes)
+
+
+@operator(
+    MICROSOFT + "QAttention",
+    of=types.BYTES,
+    outputs=2,
+    gives=lambda call: [call.types[2]] * 2,
+    passes=_masked,
+    do_rotary=(0,),
+    past_present_share_buffer=(0,),
+)
+def quantized_attention(
+    x: Value,
+    weight: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    padding: Value = None,
+    x_zero: Value = None,
+    weight_zero: Value = None,
+    past: Value = None,
+    **attributes: Any,
+) -> Value:
+    projected = matmul_to_float(x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return _from_projection(projected, padding, past, None, (), **attributes)
+
+
+def _from_projection(
+    projected: Value, padding: Value, past: Value, score_bias: Value, sizes: Ints, **attributes: Any
+) -> Value:
+    sizes = sizes or [projected.shape[-1] // 3] * 3
     q, k, v = (split_heads(part, attributes["num_heads"]) for part in parts(projected, sizes, 2))
     if past is not None:
         k, v = after(past[0], k), after(past[1], v)

@@ -11,10 +11,11 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.onnx import types
-from lanewise.onnx.operators import norms, windows
-from lanewise.onnx.operators.fused import plus
-from lanewise.onnx.operators.quantized import dequantize, dynamic_quantize, factor, requantized
-from lanewise.onnx.operators.table import MICROSOFT, Call, Value, operator
+from lanewise.onnx.operators import norms, recurrent, windows
+from lanewise.onnx.operators.fused import lengths_of, plus
+from lanewise.onnx.operators.indexing import take
+from lanewise.onnx.operators.quantized import dequantize, dynamic_quantize, factor, requantized, unchecked
+from lanewise.onnx.operators.table import MICROSOFT, Call, Ints, Value, checked_axis, operator
 
 
 def _like(values: Value, y: Value, scale: Value, zero_point: Value) -> Value:
@@ -137,13 +138,49 @@ def dynamic_matmul(x: Value, b: Value, b_scale: Value, b_zero: Value = None, bia
     return matmul_to_float(a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
+@operator(
+    MICROSOFT + "QEmbedLayerNormalization", of=types.INTEGERS, outputs=2, gives=lambda _: [types.FLOAT, "tensor(int32)"]
+)
+def embed(tokens: Value, segments: Value | None, *rest: Value, epsilon: float = 1e-12) -> Value:
+    """The rest are three tables, a gain and a shift; the mask; and then the scales and the zero points of the five."""
+    words, positions, kinds, gain, shift = zip(rest[:5], rest[6:11], rest[11:], strict=True)
+    pairs = (words, tokens), (positions, np.arange(tokens.shape[-1])), (kinds, segments)
+    total = plus(*(dequantize(take(table, at, 0), *levels) for (table, *levels), at in pairs if at is not None))
+    return lw.layer_norm(total, dequantize(*gain), dequantize(*shift), eps=epsilon), lengths_of(rest[5], len(tokens))
+
+
+@recurrent.recurrent(MICROSOFT + "DynamicQuantizeLSTM", 3, recurrent.LSTM_ACTIVATIONS, input_forget=(0,))
+def lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None,
+    lengths: Ints | None,
+    h: Value | None,
+    c: Value | None,
+    peepholes: Value | None,
+    w_scale: Value,
+    w_zero: Value,
+    r_scale: Value,
+    r_zero: Value,
+    **attributes: Any,
+) -> Value:
+    """In floats, where ONNX Runtime also rounds the input and the state to bytes."""
+
+    def real(values: Value, scales: Value, zeros: Value) -> Value:
+        return np.stack([dequantize(values[n], scales[n, ...], zeros[n, ...]).T for n in range(len(values))])
+
+    w, r = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
+    return recurrent.lstm(x, w, r, bias, lengths, h, c, peepholes, **attributes)
+
+
 def _unpacked(packed: Value, bits: int, count: int) -> Value:
     """The first codes of each row. The low half of a byte comes first."""
     if bits == 8:
-        return packed[:, :count]
+        return packed[..., :count]
     high = lw.reorder(packed, ml_dtypes.uint4, post=lambda byte: lw.floor(byte / 16))
     low = lw.reorder(packed, ml_dtypes.uint4, post=lambda byte: byte - 16 * lw.floor(byte / 16))
-    return np.stack([low, high], -1).reshape(len(packed), -1)[:, :count]
+    return np.stack([low, high], -1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])[..., :count]
 
 
 def _blocks_objection(call: Call) -> str:
@@ -170,4 +207,33 @@ def matmul_in_blocks(
     blocks = -(-K // block_size)
     zeros = 1 << (bits - 1) if zeros is None else _unpacked(zeros.reshape(N, -1), bits, blocks)
     codes = _unpacked(packed.reshape(N, -1), bits, K)
-    return lw.linear(x, lw.Quantized(codes, scales.reshape(N, blocks), zeros, 1, block_size), bias, dtype=x.dtype)
+    weight = lw.Quantized(codes, unchecked(scales.reshape(N, blocks)), zeros, 1, block_size)
+    return lw.linear(x, weight, bias, dtype=x.dtype)
+
+
+@operator(
+    MICROSOFT + "GatherBlockQuantized",
+    of=types.tensors("int4 uint4 uint8"),
+    gives=lambda call: call.types[2:3],
+    gather_axis=(0,),
+    bits=(4, 8),
+)
+def gather_in_blocks(
+    table: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value = None,
+    *,
+    quantize_axis: int = 1,
+    block_size: int = 128,
+    bits: int = 4,
+) -> Value:
+    if not (axis := checked_axis(quantize_axis, table.ndim)):
+        raise ValueError("the blocks must lie along another axis than the one that is looked up")
+    codes, scales = (take(each, indices.reshape(-1), 0) for each in (table, scales))
+    zeros = None if zeros is None else take(zeros, indices.reshape(-1), 0)
+    if table.dtype == np.uint8:
+        codes = _unpacked(codes, bits, codes.shape[-1] * 8 // bits)
+        zeros = 1 << (bits - 1) if zeros is None else _unpacked(zeros, bits, scales.shape[-1])
+    rows = lw.Quantized(codes, unchecked(scales), 0 if zeros is None else zeros, axis, block_size)
+    return lw.dequantize(rows, dtype=scales.dtype).reshape(indices.shape + codes.shape[1:])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
+from lanewise.graph import constant
 from lanewise.onnx import types
 from lanewise.onnx.nodes import Node, known
 from lanewise.onnx.operators.conversions import cast
@@ -18,8 +19,14 @@ _ONE = np.ones((), np.float32)
 _INT32 = np.dtype(np.int32)
 
 
+def unchecked(scale: Value) -> Value:
+    """ONNX allows any scale. lanewise takes one that is not positive only if it is traced."""
+    return constant(scale) if isinstance(scale, np.ndarray) and not np.all((scale > 0) & (scale < np.inf)) else scale
+
+
 def _grouping(scale: Value, zero_point: Value, axis: int, block_size: int = 0) -> dict[str, Any]:
     """The keywords of `lw.quantize` and `lw.Quantized`."""
+    scale = unchecked(scale)
     zero_point = known(zero_point)
     if zero_point is None or (isinstance(zero_point, np.ndarray) and not np.count_nonzero(zero_point)):
         zero_point = 0

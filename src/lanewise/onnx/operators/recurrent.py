@@ -11,6 +11,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.onnx.operators.table import Ints, Value, operator
 
+LSTM_ACTIVATIONS = ["Sigmoid", "Tanh", "Tanh"]
 _SUFFIXES = {"forward": ["_l0"], "reverse": ["_l0_reverse"], "bidirectional": ["_l0", "_l0_reverse"]}
 
 
@@ -63,7 +64,7 @@ def _run(
     return y, *map(by_time, last if len(first) > 1 else [last])
 
 
-def _recurrent(name: str, outputs: int, *activations: list[str]) -> Callable[[Any], Any]:
+def recurrent(name: str, outputs: int, *activations: list[str], **choices: Any) -> Callable[[Any], Any]:
     return operator(
         name,
         static="lengths",
@@ -71,10 +72,11 @@ def _recurrent(name: str, outputs: int, *activations: list[str]) -> Callable[[An
         passes=_run,
         direction=_SUFFIXES,
         activations=[each * directions for each in activations for directions in (1, 2)],
+        **choices,
     )
 
 
-@_recurrent("RNN", 2, ["Tanh"], ["Relu"])
+@recurrent("RNN", 2, ["Tanh"], ["Relu"])
 def rnn(
     x: Value, w: Value, r: Value, bias: Value = None, lengths: Ints | None = None, h: Value = None, **attributes: Any
 ) -> Value:
@@ -83,7 +85,7 @@ def rnn(
     return _run(network, (0,), x, (w, r, bias, None), lengths, [h], **attributes)
 
 
-@_recurrent("GRU", 2, ["Sigmoid", "Tanh"])
+@recurrent("GRU", 2, ["Sigmoid", "Tanh"])
 def gru(
     x: Value,
     w: Value,
@@ -99,7 +101,7 @@ def gru(
     return _run(network, (1, 0, 2), x, (w, r, bias, None), lengths, [h], **attributes)
 
 
-@_recurrent("LSTM", 3, ["Sigmoid", "Tanh", "Tanh"])
+@recurrent("LSTM", 3, LSTM_ACTIVATIONS)
 def lstm(
     x: Value,
     w: Value,

@@ -1,4 +1,4 @@
-"""GridSample, as a weighted sum of lookups, and STFT, as a convolution."""
+"""GridSample and DeformConv, as weighted sums of lookups."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.onnx import types
-from lanewise.onnx.operators.table import Call, Value, only, operator
+from lanewise.onnx.operators.table import Value, operator
+from lanewise.onnx.operators.windows import conv_options
 
-MAX_FRAME = 8192
 _CUBIC = -0.75
 
 
@@ -38,9 +37,8 @@ def _taps(place: Value, mode: str) -> list[tuple[Value, Value]]:
     return [(first - 1, far[0]), (first, near[0]), (first + 1, near[1]), (first + 2, far[1])]
 
 
-def _axis_taps(grid: Value, size: int, mode: str, padding: str, aligns: int) -> list[tuple[Value, Value, Value]]:
+def _axis_taps(place: Value, size: int, mode: str, padding: str, aligns: int) -> list[tuple[Value, Value, Value]]:
     """For each tap: an index in range, whether the tap is there, and its weight."""
-    place = (grid + 1) / 2 * (size - 1) if aligns else ((grid + 1) * size - 1) / 2
 
     def padded(place: Value) -> Value:
         place = (
@@ -63,44 +61,64 @@ def _axis_taps(grid: Value, size: int, mode: str, padding: str, aligns: int) -> 
 def grid_sample(
     x: Value, grid: Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Value:
-    batch, channels, *sizes = x.shape
-    if not 1 <= len(sizes) <= 3 or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (batch, len(sizes)):
+    sizes = x.shape[2:]
+    if not 1 <= len(sizes) <= 3 or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), len(sizes)):
         raise ValueError("the grid must be [batch, places…, axes], for one to three axes")
+    axes = []
+    for n, size in enumerate(sizes):
+        share = grid[..., -1 - n, None].astype(_real(grid)) + 1
+        place = share / 2 * (size - 1) if align_corners else (share * size - 1) / 2
+        axes.append(_axis_taps(place, size, mode, padding_mode, align_corners))
+    return _sampled(x, axes)
+
+
+def _real(x: Value) -> Any:
+    return np.float64 if x.dtype == np.float64 else np.float32
+
+
+def _sampled(x: Value, axes: list[list[tuple[Value, Value, Value]]]) -> Value:
+    """[batch, channels, places…], from each axis's taps at [batch, places…, 1]."""
+    (batch, channels, *sizes), first = x.shape, axes[0][0][0]
     rows = np.moveaxis(x, 1, -1).reshape(batch * math.prod(sizes), channels)
     if len(rows) >= 2**31:
         raise ValueError("the input has 2³¹ pixels or more")
-    real = np.float64 if grid.dtype == np.float64 else np.float32
-    grid = grid.astype(real)
-    axes = [
-        _axis_taps(grid[..., -1 - n, None], size, mode, padding_mode, align_corners) for n, size in enumerate(sizes)
-    ]
     terms = []
     for corner in itertools.product(*axes):
         indices, are_there, weights = zip(*corner, strict=True)
-        row = np.arange(batch, dtype=np.float64).reshape(batch, *[1] * (x.ndim - 1))
+        row = np.arange(batch, dtype=np.float64).reshape(batch, *[1] * (first.ndim - 1))
         for index, size in zip(indices, sizes, strict=True):
             row = row * size + index.astype(np.float64)
         term = lw.take(rows, lw.reorder(row, np.int32)[..., 0], 0) * functools.reduce(
-            np.multiply, weights, np.ones((), real)
+            np.multiply, weights, np.ones((), first.dtype)
         )
         terms.append(lw.where(functools.reduce(np.logical_and, are_there), term, 0))
     return np.moveaxis(functools.reduce(np.add, terms).astype(x.dtype), -1, 1)
 
 
-def _lacks_frame(call: Call) -> str:
-    return "" if len(call.types) > 2 else "with neither a window nor a frame length"
-
-
-@operator("STFT", of={types.FLOAT, "tensor(double)"}, static="step length", declines=_lacks_frame)
-def short_time_transform(x: Value, step: Any, window: Value = None, length: Any = None, *, onesided: int = 1) -> Value:
-    length = len(window) if length is None else only(length)
-    if not 1 <= length <= MAX_FRAME:
-        raise ValueError(f"a frame has {length} samples; the limit is {MAX_FRAME}")
-    x = x[..., None] if x.ndim == 2 else x
-    bins = length // 2 + 1 if onesided else length
-    angles = np.outer(np.arange(bins), np.arange(length)) % length * (2 * np.pi / length)
-    cos, sin = np.cos(angles), np.sin(angles)
-    waves = np.array([[cos, sin], [-sin, cos]], x.dtype).transpose(2, 0, 1, 3)[:, :, : x.shape[-1]]
-    weight = waves.reshape(2 * bins, -1, length)
-    y = lw.conv(x.swapaxes(1, 2), weight if window is None else lw.mul(weight, window), stride=only(step))
-    return y.swapaxes(1, 2).reshape(len(y), y.shape[2], bins, 2)
+@operator("DeformConv", passes=conv_options)
+def deformable_conv(
+    x: Value,
+    weight: Value,
+    offsets: Value,
+    bias: Value = None,
+    mask: Value = None,
+    *,
+    offset_group: int = 1,
+    **attributes: Any,
+) -> Value:
+    """Each tap's samples become channels of a pointwise convolution."""
+    options, kernel, (batch, channels, *sizes) = conv_options(x, weight, **attributes), weight.shape[2:], x.shape
+    images, taps, places = batch * offset_group, math.prod(kernel), offsets.shape[2:]
+    offsets = offsets.reshape(images, taps, len(kernel), *places, 1).astype(_real(x))
+    tap_at, place_at, axes = np.indices(kernel).reshape(-1, taps), np.indices(places, sparse=True), []
+    for n, (size, stride, step, ends) in enumerate(
+        zip(sizes, options["stride"], options["dilation"], options["padding"], strict=True)
+    ):
+        if places[n] != (size + sum(ends) - (kernel[n] - 1) * step - 1) // stride + 1:
+            raise ValueError("the offsets must have the spatial sizes of the result")
+        regular = np.add.outer(tap_at[n] * step, place_at[n] * stride - ends[0])[..., None].astype(offsets.dtype)
+        axes.append(_axis_taps(offsets[:, :, n] + regular, size, "linear", "zeros", 0))
+    sampled = _sampled(x.reshape(images, channels // offset_group, *sizes), axes)
+    sampled = sampled if mask is None else sampled * mask.reshape(images, 1, taps, *places)
+    flat = weight.reshape(len(weight), weight.shape[1] * taps, *[1] * len(places))
+    return lw.conv(sampled.reshape(batch, channels * taps, *places), flat, bias, groups=options["groups"])
