@@ -1,6 +1,7 @@
 """The benchmarks' ONNX files. Some are downloaded as they are; the others are exported from PyTorch, once."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -108,3 +109,7 @@ def _export(build: Callable, shape: tuple[int, ...], free_axes: dict[int, str], 
     names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": free_axes}}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(build().eval(), (example,), path, opset_version=17, dynamo=False, **names)
+
+
+if __name__ == "__main__":
+    print(*map(model_file, sys.argv[1:]), sep="\n")
