@@ -100,7 +100,7 @@ def test_resizing_picks_pytorchs_pixels():
             )
         ]
 
-    check_training(Applying(function), torch.randn(1, 2, 10, 2))
+    check_training(Applying(function), torch.randn(1, 2, 10, 2), dynamic=True)
 
 
 def convolutional():

@@ -22,6 +22,8 @@ from lanewise.torch.translation import dense_order, is_tensor, is_view, refusal
 
 _MOST_ARRAYS = MAX_SLOTS - 8
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
+_STORAGE_COPIES = [getattr(torch.ops.aten, name).default for name in ("copy", "slice_scatter", "select_scatter")]
+"""In PyTorch they copy the whole storage of their first argument, of which it may be a part."""
 
 
 class Partition:
@@ -37,12 +39,15 @@ class Partition:
         self._places = {node: place for place, node in enumerate(self._nodes)}
         self.refusals: dict[fx.Node, str] = {}
         self._ours: set[fx.Node] = set()
+        reads_storage = any(str(node.target).startswith("aten.as_strided") for node in self._nodes)
         for node in self._nodes:
             if node.target is operator.getitem:
                 self._ours.update([node] if node.args[0] in self._ours else [])
             elif node.op == "call_function":
                 if reason := refusal(node):
                     self.refusals[node] = reason
+                elif reads_storage and node.target in _STORAGE_COPIES:
+                    self.refusals[node] = "as_strided may read around its result"
                 else:
                     self._ours.add(node)
         self._views = set(filter(is_view, self._ours))

@@ -98,7 +98,7 @@ def _(cell: str, names: str, x: Any, state: Any, weights: Any, keeps_tape: bool)
     shapes = [(*x.shape[:2], state[0].shape[2] * (1 + ("_reverse" in names))), *(each.shape for each in state)]
     if keeps_tape:
         sizes = {name: tuple(map(int, each.shape)) for name, each in zip(names.split(), weights, strict=True)}
-        shapes.append((gradients.tape_size(cell, tuple(map(int, x.shape)), sizes, NUMPY_DTYPES[x.dtype]),))
+        shapes.append((gradients.tape_size(cell, x.shape, sizes, NUMPY_DTYPES[x.dtype]),))
     return list(map(x.new_empty, shapes))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -49,14 +48,6 @@ def _resized_like(x: Tensor, size: Sequence[int], *_: Any) -> Tensor:
     return torch.empty((*x.shape[:2], *size), dtype=x.dtype, device=x.device, memory_format=layout)
 
 
-def _upsampler(mode: str, rank: int) -> str:
-    return f"_upsample_nearest_exact{rank}d" if mode == "nearest-exact" else f"upsample_{mode}{rank}d"
-
-
-def _resizing_options(mode: str, align_corners: bool, scales: Sequence[float]) -> list[Any]:
-    return [*scales] if mode.startswith("nearest") else [align_corners, *scales]
-
-
 @torch.library.custom_op("lanewise::interpolate", mutates_args=())
 def interpolate(x: Tensor, size: Sequence[int], mode: str, align_corners: bool, scales: Sequence[float]) -> Tensor:
     """`scales` is empty, or has the factor that was asked for along each axis."""
@@ -65,18 +56,26 @@ def interpolate(x: Tensor, size: Sequence[int], mode: str, align_corners: bool, 
     return y.contiguous(memory_format=torch._prims_common.suggest_memory_format(x))
 
 
-def _keep_resizing(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-    ctx.shape, ctx.options = inputs[0].shape, inputs[1:]
+@torch.library.custom_op("lanewise::interpolate_backward", mutates_args=())
+def _backward(dy: Tensor, size: Sequence[int], mode: str, align_corners: bool, scales: Sequence[float]) -> Tensor:
+    """`size` is the input's. PyTorch's own operators for this cannot be traced with symbolic sizes."""
+    x = _resized_like(dy, size)
+    name = f"_upsample_nearest_exact{len(size)}d" if mode == "nearest-exact" else f"upsample_{mode}{len(size)}d"
+    options = scales if mode.startswith("nearest") else [align_corners, *scales]
+    return x.copy_(getattr(torch.ops.aten, f"{name}_backward")(dy, dy.shape[2:], x.shape, *options))
 
 
-def _resize_back(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-    size, mode, *options = ctx.options
-    backward = getattr(torch.ops.aten, f"{_upsampler(mode, len(size))}_backward")
-    return backward(dy, size, ctx.shape, *_resizing_options(mode, *options)), None, None, None, None
+def _keep(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    ctx.arguments = inputs[0].shape[2:], *inputs[2:]
+
+
+def _pull_back(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    return _backward(dy, *ctx.arguments), None, None, None, None
 
 
 interpolate.register_fake(_resized_like)
-interpolate.register_autograd(_resize_back, setup_context=_keep_resizing)
+_backward.register_fake(_resized_like)
+interpolate.register_autograd(_pull_back, setup_context=_keep)
 
 
 def _require_same_positions(
@@ -101,13 +100,8 @@ def _interpolate(x: Any, size: Sequence[int], mode: str, align_corners: bool, sc
     return resampling.interpolate(x, tuple(size), mode=mode, align_corners=align_corners)
 
 
-def _gradient(mode: str, dy: Any, size: Sequence[int], shape: Sequence[int], *options: Any) -> Any:
+@rule("lanewise::interpolate_backward")
+def _gradient(dy: Any, size: Sequence[int], mode: str, align_corners: bool, scales: Sequence[float]) -> Any:
     require_floats(dy)
-    align_corners, *scales = (False, *options) if mode.startswith("nearest") else options
-    _require_same_positions(mode, align_corners, shape[2:], size, scales)
-    return interpolate_input(shape, dy, mode=mode, align_corners=align_corners)
-
-
-for _rank, _linear in enumerate(_LINEAR_MODES, 1):
-    for _mode in ("nearest", "nearest-exact", _linear):
-        rule(f"{_upsampler(_mode, _rank)}_backward")(functools.partial(_gradient, _mode))
+    _require_same_positions(mode, align_corners, size, dy.shape[2:], scales)
+    return interpolate_input((*dy.shape[:2], *size), dy, mode=mode, align_corners=align_corners)

@@ -43,6 +43,8 @@ def _replacement(node: fx.Node) -> tuple[Callable[..., Any], tuple[Any, ...]] | 
         forward = _source(given[5], aten._scaled_dot_product_flash_attention_for_cpu, given[1])
         options = given[7], node.kwargs.get("attn_mask"), node.kwargs.get("scale")
         return (attention_backward, (*given[:4], *options)) if forward else None
+    if node.target is aten.native_batch_norm_backward.default and not given[7]:  # it reads the running statistics
+        return node.target, (*given[:5], None, None, *given[7:])
     if node.target is aten.native_layer_norm_backward.default:
         forward = _source(given[4], aten.native_layer_norm, given[1])
         return (layer_norm_backward, (*given[:3], *given[5:7], forward.args[4], given[7])) if forward else None

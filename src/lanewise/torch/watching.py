@@ -40,7 +40,9 @@ class Contents:
 
     def constant(self, tensor: torch.Tensor) -> Traced:
         place = address_of(tensor), form_of(tensor)
-        return self._constants.setdefault(place, constant(array_at(*place)))
+        if place not in self._constants:
+            self._constants.setdefault(place, constant(array_at(*place)))
+        return self._constants[place]
 
 
 _contents: weakref.WeakKeyDictionary[torch.UntypedStorage, Contents] = weakref.WeakKeyDictionary()
