@@ -51,7 +51,7 @@ def test_whole_vectors_of_channels_are_read_in_place(name, groups, kernel, strid
     x, weight, options = (2, 48, 9, 13), (48, 48 // groups, kernel, kernel), {"stride": stride, "padding": kernel // 2}
     dy = channels_last(*result_shape(x, weight, **options))
     with strictly_on(name):
-        check_conv_gradients(channels_last(*x), dense(*weight), dy, of_input=False, groups=groups, **options)
+        check_conv_gradients(channels_last(*x), dense(*weight), dy, of_input=stride > 1, groups=groups, **options)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The gradients of pools and of interpolation. Each output's gradient is added to the inputs that the output read.
+"""The gradients of pools, interpolation and depthwise convolution: an output's is added to the inputs that it read.
 
 A task owns a box of inputs, and visits in order all the outputs that read it, so the sums do not depend on the boxes.
 Lanes lie along the channels, and other layouts are transposed in cache.
@@ -13,7 +13,7 @@ from functools import reduce
 from operator import and_, mul
 from typing import Any, NamedTuple
 
-from lanewise.codegen.kernel import Kernel
+from lanewise.codegen.kernel import Kernel, View
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import F64, I32, I64
 from lanewise.codegen.values import Index, Value, ceil_div, maximum, minimum, multiply_add, select
@@ -55,6 +55,8 @@ class Scatter(NamedTuple):
     source_pixels: int
     """The most that a block of outputs reads."""
     divisor: Divisor | None
+    weights: View | None
+    """Of a depthwise transposed convolution, which is unrolled. Strides: tap, channel."""
     unrolls: bool
     is_wide: bool
     """An input has too many outputs for a sum in float32."""
@@ -120,8 +122,8 @@ class _Task:
     def _channels(self) -> Iterator[Index]:
         return self.k.range(0, self.width, self.offsets.stop)
 
-    def _add(self, place: Pointer, terms: list[Value], weight: Value | None = None) -> None:
-        for offset, term in zip(self.offsets, terms, strict=True):
+    def _add(self, place: Pointer, terms: list[Value], weights: Sequence[Value] = ()) -> None:
+        for offset, term, weight in itertools.zip_longest(self.offsets, terms, weights):
             total, term = (place + offset).load(), term.to(place.element)
             (place + offset).store(
                 total + term if weight is None else multiply_add(term, weight.to(place.element), total)
@@ -136,6 +138,12 @@ class _Task:
             divisor, place = divisor_at(k, sweeps, spec.divisor, position), self._at(gradient, position)
             for channel in self._channels():
                 terms = self._load(place + channel)
+                if spec.weights:
+                    weights = k.array(spec.weights) + self.channels[0] + channel
+                    for tap, offset in window.written():
+                        factors = self._load(weights + tap * spec.weights.strides[0])
+                        self._add(self.sums.start + offset + channel, terms, factors)
+                    continue
                 if not source:
                     shares = [term / divisor for term in terms]
                     for _, offset in window.written():
@@ -183,10 +191,10 @@ class _Task:
                 pixel, weights = [index for index, _ in corner], [each for _, each in corner if each is not None]
                 owned = [(low <= i) & (i < high) for i, (low, high) in zip(pixel, self.sums.ranges[1:], strict=True)]
                 with k.when(reduce(and_, owned)):
-                    weight = reduce(mul, weights) if weights else None
+                    factors = [reduce(mul, weights)] * len(self.offsets) if weights else []
                     for channel in self._channels():
                         terms = self._load(self._at(gradient, position) + channel)
-                        self._add(self._at(self.sums, pixel) + channel, terms, weight)
+                        self._add(self._at(self.sums, pixel) + channel, terms, factors)
 
     def write(self) -> None:
         k, spec, sums = self.k, self.spec, self.sums

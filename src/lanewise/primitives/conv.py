@@ -85,7 +85,7 @@ class Convolution(NamedTuple):
     def plan(self, planner: Planner, problem: ConvProblem, destination: Destination, *tensors: Tensor) -> None:
         x, weight = tensors
         rank, lanes, channels_last = len(x.shape), planner.target.lanes, is_channels_last(x.shape, x.strides)
-        if not weight.can_merge(2, rank) or 1 not in weight.strides:
+        if not weight.can_merge(2, rank) or 1 not in map(abs, weight.strides):
             weight = in_order(planner, weight, tuple(range(rank)), expand=range(2, rank))
         weight = weight.merge(2, rank)
         (_, group_in, taps), group_out = weight.shape, problem.out_channels // problem.groups

@@ -28,11 +28,13 @@ from lanewise.primitives.planner import (
 )
 from lanewise.primitives.product import plan_product
 from lanewise.primitives.product_blocking import outer_tile_shape
+from lanewise.primitives.scattering import plan_depthwise
 from lanewise.primitives.sliding import Sliding, plan_over_channels
 from lanewise.primitives.staging import in_order, usable
 
 _NAME = "transposed convolution by output phases"
 _MAX_UNROLLED_WIDTH = 64  # of a kernel, and of a stride
+_MAX_SCATTERED_TAPS = 25
 _MAX_HALO = 1024
 _FEW_PIXELS = 256
 _LINE_ELEMENTS = 6144  # of all a task's lines, which should stay in the nearest cache
@@ -107,6 +109,8 @@ class TransposedConvolution(NamedTuple):
         if group_out < lanes and group_in > 0:  # one group's output channels would leave lanes empty
             if channels_last and groups > 1 and lanes % group_out == 0 and group_in <= group_out:
                 merged = weight if weight.can_merge(0, 2) else in_order(planner, weight, (0, 1, 2, 3), expand=(0, 1))
+                if group_out == 1 and _suits_scatter(x, axes, weight):
+                    return plan_depthwise(planner, x, axes, merged.merge(0, 3), destination)
                 fold = Fold("dot", wide=terms > LONGEST_FLOAT32_SUM)
                 job = Sliding(_NAME, x, axes, fold, None, False, merged.merge(0, 2), group_in, group_out)
                 return plan_over_channels(planner, job, destination)
@@ -133,8 +137,6 @@ def _plan_as_convolution(
     planner: Planner, problem: DeconvProblem, x: Tensor, weight: Tensor, destination: Destination
 ) -> None:
     """With a stride of 1 there is one phase, whose kernel is the whole one, reversed."""
-    if not planner.is_constant(weight) and weight.shape[2] > 1:
-        weight = in_order(planner, weight, (2, 1, 0), expand=(0, 1))  # whose lines the reversal leaves in order
     weight = weight.narrow(2, weight.shape[2] - 1, weight.shape[2], step=-1)
     for index, axis in enumerate(problem.axes[:-1]):
         weight = weight.split(2 + index, axis.kernel, weight.shape[2 + index] // axis.kernel)
@@ -195,6 +197,11 @@ def _plan_frames(planner: Planner, x: Tensor, axis: Axis, weight: Tensor, destin
                 fixed_columns=True,
                 name=f"{_NAME}, input pixels by phases",
             )
+
+
+def _suits_scatter(x: Tensor, axes: tuple[Axis, ...], weight: Tensor) -> bool:
+    is_small = weight.shape[-1] <= _MAX_SCATTERED_TAPS and all(axis.dilation == 1 for axis in axes)
+    return is_small and not (x.scaling or weight.scaling)
 
 
 def _suits_overlap_add(axes: tuple[Axis, ...], group_in: int, group_out: int) -> bool:

@@ -36,6 +36,8 @@ def pack_panels(planner: Planner, b: Tensor, panel: int, dtype: DType, group: in
     order = (*range(axis + 1), axis + 2, axis + 3, axis + 1)
     place = Tensor(0, (*shape, group), dense_strides((*shape, group), (*order, axis + 4)), 0, dtype)
     copies = [(source, place)]
+    if taps > 1 and source.strides[-2] < 0:  # only a source that is read forwards can be transposed in registers
+        copies = [(source.narrow(axis + 1, taps - 1, taps, -1), place.narrow(axis + 2, taps - 1, taps, -1))]
     for source_axis, place_axis, size, block in ((axis + 2, axis + 3, depth, group), (axis, axis, columns, panel)):
         whole, rest = divmod(size, block)
         copies = [

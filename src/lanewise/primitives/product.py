@@ -98,7 +98,9 @@ def plan_product(
         is_padded=any(axis.is_padded for axis in axes),
         tap_groups=math.prod(min(a.out, 1 + sum(math.ceil(side / a.stride) for side in a.overhang)) for a in axes),
         edge_taps=joinable if sum(last.overhang) > last.out * last.stride / 16 else 0,
-        b_is_constant=planner.is_constant(b) or any(axis.is_transposed for axis in axes),
+        b_is_constant=planner.is_constant(b)
+        or (taps > 1 and b.strides[-2] < 0)
+        or any(axis.is_transposed for axis in axes),
         b_strides=b.strides[-3:],
         has_words=words is not None,
         stages_a=stages_a,

@@ -3,7 +3,7 @@
 import numpy as np
 
 import lanewise as lw
-from lanewise.api.grad.convolution import conv_weight
+from lanewise.api.grad.convolution import conv_input, conv_weight
 from lanewise.kernels.scatter import scatter
 
 
@@ -34,6 +34,9 @@ FORMS = {
         _zeros(2, 9, 9, 64).transpose(0, 3, 1, 2),
         padding=3,
         groups=64,
+    ),
+    "depthwise input": lambda: conv_input(
+        (2, 64, 9, 9), _zeros(64, 1, 3, 3), _zeros(2, 4, 4, 64).transpose(0, 3, 1, 2), stride=2, groups=64
     ),
     "max pool": _backward(lambda x: lw.max_pool(x, 3, stride=2), (2, 19, 9, 9)),
     "layer norm": _backward(lw.layer_norm, (9, 70), (70,), (70,)),
