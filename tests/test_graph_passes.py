@@ -11,6 +11,10 @@ from hypothesis import strategies as st
 from support.graphs import assert_same_as_eager, normal
 
 import lanewise as lw
+from lanewise import reference
+from lanewise.graph.jit import compile_graph
+from lanewise.graph.traced import placeholder
+from lanewise.runtime.memory import ArrayForm
 
 IMAGE, TOKENS = normal(2, 16, 6, 6), normal(2, 12, 32)
 KERNEL, MATRIX, VECTOR = normal(16, 16, 1, 1, seed=1), normal(32, 32, seed=2) / 4, normal(32, seed=3)
@@ -155,3 +159,28 @@ def test_random_programs(steps, second_result):
         return values[-1], values[-1 - second_result]
 
     assert_same_as_eager(program, normal(2, 8, 8))
+
+
+@pytest.mark.parametrize("function", [lw.gelu, lw.silu, lambda y: lw.where(y > 1, lw.tanh(y), y)])
+def test_math_functions_after_tiles_of_any_height(function):
+    def model(x):
+        y = function(lw.conv(x, normal(28, 1100, 1, 1) / 33))
+        return function(lw.conv(y, normal(28, 1, 3, 3), padding=1, groups=28))
+
+    x = normal(1, 1100, 1, 23)
+    y = np.asarray(function(reference.conv(x, normal(28, 1100, 1, 1) / 33)))
+    expected = function(reference.conv(y, normal(28, 1, 3, 3), padding=1, groups=28))
+    np.testing.assert_allclose(lw.jit(model)(x), expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("bounds", [(0, 6), (-0.5, None), (math.nan, 1), (2, 1)])
+def test_a_clip_keeps_nan(bounds):
+    x = np.array([math.nan, -math.inf, -0.7, 0.3, 7, math.inf], np.float32)
+    np.testing.assert_array_equal(lw.jit(lambda x: lw.clip(x, *bounds))(x), np.clip(x, *bounds))
+
+
+def test_a_step_fetches_the_weights_that_the_next_reads():
+    x = placeholder(ArrayForm.of(normal(64, 32)))
+    first, second = compile_graph([x], [lw.linear(lw.softmax(lw.linear(x, MATRIX)), MATRIX.T)]).lowered.plan.steps[::2]
+    (weights,) = (place for place in second.places if place.slot in second.slots - {0, 1})
+    assert weights in first.places and weights.slot not in first.slots

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from lanewise.codegen.values import Value, maximum
@@ -21,6 +21,23 @@ def pick(vectors: Sequence[Value], indices: Sequence[int]) -> Value:
         result = _shuffle(result, vectors[source], merged)
         places = [None if place is None else lane for lane, place in enumerate(merged)]
     return result
+
+
+def at_once(compute: Callable[..., Value], *operands: Sequence[Value]) -> list[Value]:
+    """`map`, on one long vector. LLVM cuts that up again, and so the instructions for its parts take turns."""
+    lanes, count = operands[0][0].type.lanes, len(operands[0])
+    if count == 1:
+        return [compute(*(each[0] for each in operands))]
+    whole = compute(*map(_joined, operands))
+    return [pick([whole], range(first, first + lanes)) for first in range(0, count * lanes, lanes)]
+
+
+def _joined(vectors: Sequence[Value]) -> Value:
+    """With the last repeated up to a power of two."""
+    parts = [*vectors] + [vectors[-1]] * ((1 << (len(vectors) - 1).bit_length()) - len(vectors))
+    while len(parts) > 1:
+        parts = [_shuffle(a, b, range(2 * a.type.lanes)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
 
 
 def _shuffle(a: Value, b: Value, places: Sequence[int | None]) -> Value:

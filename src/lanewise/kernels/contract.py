@@ -9,13 +9,13 @@ from typing import NamedTuple
 from lanewise.codegen.kernel import Kernel, offset_of
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import I32
-from lanewise.codegen.values import Index, Truth, Value, ceil_div, maximum, select
+from lanewise.codegen.values import Index, Truth, Value, ceil_div, maximum, minimum, select
 from lanewise.codegen.words import sum_type
 from lanewise.kernels.compensation import Compensation
 from lanewise.kernels.contract_rows import Group, Row, Rows
 from lanewise.kernels.contraction import Contraction, Scratch
 from lanewise.kernels.decoding import NIBBLES_IN_WORD, Decoder
-from lanewise.kernels.epilogue import Site
+from lanewise.kernels.epilogue import Output, Site, batches, vectors_together, write_together
 from lanewise.kernels.lookahead import Lookahead, next_weights
 from lanewise.kernels.sweep import flat_index
 from lanewise.kernels.tiles import Factors, decoding_tile, dot_tile, outer_tile, tile_heights
@@ -229,7 +229,8 @@ class _Task:
             if writes_itself:
                 counts = self._counts(not self._has_one_short_panel)
                 for m, vectors in enumerate(outer_tile(k, of_height(spec.tile_rows), self._readable(counts))):
-                    self._write_row(block, self.rows[first + m], vectors, counts)
+                    for output in self._outputs(block, self.rows[first + m], vectors, counts):
+                        write_together([output], _COLUMN)
                 continue
             with k.apart():
                 self._sum_into_buffer(block, of_height, height)
@@ -253,26 +254,31 @@ class _Task:
                     for n, vector in enumerate(vectors):
                         (self.tile + (m * spec.tile_pitch + n * k.lanes)).store(vector)
 
-    def _write_row(self, block: _Block, row: Row, vectors: list[Value], counts: Counts) -> None:
+    def _outputs(self, block: _Block, row: Row, vectors: list[Value], counts: Counts) -> Iterator[Output]:
         site = block.site.moved(_IMAGE, row.image).moved(_PIXEL, row.pixel)
         for n, (vector, count) in enumerate(zip(vectors, counts, strict=True)):
-            site.moved(_COLUMN, n * self.k.lanes).write(vector, _COLUMN, count)
+            yield Output(site.moved(_COLUMN, n * self.k.lanes), vector, count)
 
     def _drain_tile(self, block: _Block, first: Index, height: Index) -> None:
         """Adds a tile to the sums of earlier depth, and keeps or writes them."""
-        k, spec = self.k, self.spec
+        k, spec, together = self.k, self.spec, vectors_together(self.k, self.spec.epilogue)
         for counts in self._panel_cases(block):
-            offsets = range(0, len(counts) * k.lanes, k.lanes)
-            for m in k.range(height):
-                row = self.rows[first + m]
-                kept = block.partial_sums + row.place * spec.panel
-                sums = [k.var((self.tile + m * spec.tile_pitch + offset).load()) for offset in offsets]
+            offsets, step = range(0, len(counts) * k.lanes, k.lanes), max(1, together // len(counts))
+            for top in k.range(0, height, step):
+                numbers = [top, *(minimum(top + m, height - 1) for m in range(1, step))]
+                rows = [self.rows[first + m] for m in numbers]
+                kept = [block.partial_sums + row.place * spec.panel + offset for row in rows for offset in offsets]
+                sums = [k.var((self.tile + m * spec.tile_pitch + offset).load()) for m in numbers for offset in offsets]
                 for is_first in k.cases(block.is_first):
-                    for total, offset in [] if is_first else zip(sums, offsets, strict=True):
-                        total.value += (kept + offset).load()
+                    for total, place in [] if is_first else zip(sums, kept, strict=True):
+                        total.value += place.load()
                 for is_final in k.cases(not spec.transposes_result and block.is_last):
+                    vectors = [total.value for total in sums]
                     if is_final:
-                        self._write_row(block, row, [total.value for total in sums], counts)
+                        lines = zip(rows, batches(vectors, len(counts)), strict=True)
+                        outputs = [each for line in lines for each in self._outputs(block, *line, counts)]
+                        for some in batches(outputs, together):
+                            write_together(some, _COLUMN)
                     else:
-                        for total, offset in zip(sums, offsets, strict=True):
-                            (kept + offset).store(total.value)
+                        for vector, place in zip(vectors, kept, strict=True):
+                            place.store(vector)

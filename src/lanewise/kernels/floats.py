@@ -83,6 +83,8 @@ def horner(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.k.constant(coefficients[-1], x.type)
     for coefficient in reversed(coefficients[:-1]):
         total = fused(total, x, coefficient)
+        if x.type.lanes > x.k.target.lanes and x.k.target.interleaved_vectors > 1:
+            x.k.settle([total])  # or LLVM would finish one part of a long vector before it began the next
     return total
 
 

@@ -16,7 +16,7 @@ from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE, Bounds, Pointer
 from lanewise.codegen.shuffles import pick
 from lanewise.codegen.types import I32, I64
 from lanewise.codegen.values import Index, Value, ceil_div, clamp, is_static, maximum, minimum, select
-from lanewise.kernels.epilogue import Epilogue, Site
+from lanewise.kernels.epilogue import Epilogue, Output, Site, batches, vectors_together, write_together
 from lanewise.kernels.fold import Accumulator, Fold, across_lanes
 from lanewise.kernels.sweep import Sweep, flat_index
 from lanewise.kernels.window_tile import Taps, WindowTile, fold_tile
@@ -175,10 +175,13 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
                 if spec.prefetch_distance is not None:
                     prefetch(position, x + spec.prefetch_distance, spans)
                 others = partial(taps_of, position, spans)
-                for r, row in enumerate(fold_tile(k, spec.fold, spec.tile, sweep, x, len(spans), others)):
-                    for total, (first, count) in zip(row, spans, strict=True):
-                        site = task.site_at(first, (*position, x)).moved(_PIXEL, r)
-                        site.write(task.finish(total, divisors[r]), _CHANNEL, count)
+                outputs = (
+                    Output(task.site_at(first, (*position, x)).moved(_PIXEL, r), task.finish(total, divisors[r]), count)
+                    for r, row in enumerate(fold_tile(k, spec.fold, spec.tile, sweep, x, len(spans), others))
+                    for total, (first, count) in zip(row, spans, strict=True)
+                )
+                for some in batches(outputs, vectors_together(k, spec.epilogue) if spec.weights else 1):
+                    write_together(some, _CHANNEL)
 
 
 def window_over_width(k: Kernel, spec: Windows) -> None:

@@ -70,6 +70,7 @@ _AVX2 = replace(
     qemu_cpu="Haswell,check=off",
     probes=(*_SSE4.probes, _cpuid(1, "ecx", 12, 27, 28, 29), _saved_registers(1, 2), _cpuid(7, "ebx", 3, 5, 8)),
     product_temporaries=1,
+    interleaved_vectors=6,
     cheap_masks=True,
     converts_half=True,
 )
@@ -82,6 +83,7 @@ _AVX512 = replace(
     tile_vectors=4,
     qemu_cpu=None,
     probes=(*_AVX2.probes, _saved_registers(5, 6, 7), _cpuid(7, "ebx", 16, 17, 30, 31)),
+    interleaved_vectors=1,
     free_masks=True,
 )
 _NEON = Target(

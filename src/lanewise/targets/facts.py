@@ -92,6 +92,8 @@ class Target:
     """Registers that a multiply-add by a scalar from memory needs beside its vector operands."""
     unroll: int = 1
     """How many steps of a product's inner loop it takes to hide the loop's own instructions."""
+    interleaved_vectors: int = 1
+    """How many should go through a math function side by side, to hide the latency of its polynomials."""
     cheap_masks: bool = False
     """A load under a run-time mask is one instruction."""
     free_masks: bool = False
