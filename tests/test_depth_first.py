@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.graphs import assert_same_as_eager, normal
+from support.graphs import assert_same_as_eager, in_small_bands, normal
 
 import lanewise as lw
 from lanewise.api.settings import threads
@@ -15,10 +15,7 @@ from lanewise.graph.passes import banding
 
 @pytest.fixture(scope="module")
 def small_bands():
-    """Arrays that a test can afford then count as large."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"_BAND_BYTES": 2**14, "_SHARED_CACHE": 0, "_FAR_BYTE": 1e3, "_MEETING": 0}.items():
-            patch.setattr(banding, name, value)
+    with in_small_bands():
         yield
 
 

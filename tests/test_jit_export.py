@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.c_programs import build_program, run_program
-from support.graphs import normal
+from support.graphs import in_small_bands, normal
 
 import lanewise as lw
 from lanewise.runtime.export import Status
@@ -41,7 +41,9 @@ def model(image, rows):
 @pytest.mark.parametrize("name", dict.fromkeys([host_target().name, "rvv128"]))
 def test_an_exported_function_with_several_inputs_and_results(tmp_path, name):
     image, rows = normal(1, 16, 40, 40), np.array([9, -10, 4])
-    files = lw.export(lw.jit(model), (image, rows), tmp_path, target=name, name="model")
+    with in_small_bands(), lw.target(name):
+        assert "depth first" in lw.jit(model).explain(image, rows)
+        files = lw.export(lw.jit(model), (image, rows), tmp_path, target=name, name="model")
     program = build_program(tmp_path, name, PROGRAM, files.object)
     image.tofile(tmp_path / "in_image")
     rows.tofile(tmp_path / "in_rows")
