@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lanewise.codegen.conversions import is_cheap_to_read
-from lanewise.codegen.kernel import Kernel, Runtime
+from lanewise.codegen.kernel import Kernel, Runtime, View
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
 from lanewise.core.layout import channel_order
 from lanewise.core.tensor import Tensor
@@ -260,6 +260,16 @@ def _sweep(job: Sliding, blocking: _Blocking, axis: Axis, block: int) -> Sweep:
     return sweep
 
 
+def _with_pitch(spec: Windows, pitch: int) -> Windows:
+    """Compiles in the strides between pixels and between taps, which spares a tile most of its address arithmetic."""
+
+    def fixed(view: View) -> View:
+        return view._replace(strides=(*view.strides[:-1], pitch)) if view.strides[-1] == pitch else view
+
+    epilogue = spec.epilogue._replace(destination=fixed(spec.epilogue.destination))
+    return spec._replace(source=fixed(spec.source), weights=spec.weights and fixed(spec.weights), epilogue=epilogue)
+
+
 def _add(planner: Planner, job: Sliding, destination: Destination, blocking: _Blocking) -> None:
     (images, channels, *_), rank = destination.tensor.shape, len(destination.tensor.shape)
     lane_axis = blocking.lane_axis
@@ -285,6 +295,8 @@ def _add(planner: Planner, job: Sliding, destination: Destination, blocking: _Bl
             unrolls_width=blocking.unrolls_width,
             follows_lines=blocking.follows_lines,
         )
+        if planner.in_graph and job.weights and lane_axis == 1:
+            spec = _with_pitch(spec, channels)
         sizes = [channels, *(axis.out for axis in job.axes)]
         tasks = images * count_blocks(sizes, [blocking.channel_block, *blocking.pixel_blocks])
         description = f"{job.name}; {blocking.summary}"
