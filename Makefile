@@ -20,8 +20,8 @@ test: $(VENV)/.installed-test $(VENV)/.installed-examples $(VENV)/.installed-cro
 test-long: $(VENV)/.installed-test
 	$(BIN)/pytest -m long tests/test_endurance.py
 
-test-install:
-	PYTHON=$(PYTHON) scripts/check-install
+test-install: qemu
+	PYTHON=$(PYTHON) QEMU_FOLDER=$(abspath $(BIN)) scripts/check-install
 
 # The package itself in riscv64 and arm64 Pythons, under qemu. Needs Debian's apt, and 1 GB in .sid/.
 test-native: $(VENV)/.installed-cross

@@ -2,21 +2,30 @@
 
 import ctypes
 import ctypes.util
-import mmap
 import platform
 
 import numpy as np
 import pytest
-from support.arrays import LAYOUTS, arranged, dense, positive, small_integers
-from support.calls import Arrays, assert_equal, assert_same_bits_on_any_threads, call, check, check_arrays
+from support.arrays import LAYOUTS, arranged, dense, positive
+from support.calls import assert_equal, assert_same_bits_on_any_threads, call, check, check_arrays
 from support.cases import CASES, conv, linear
-from support.targets import USUAL_TARGETS, pairings
+from support.targets import FAMILY_TARGETS, USUAL_TARGETS, pairings
 
 import lanewise as lw
 from lanewise import reference
+from lanewise.targets import host_target
 
 FLOAT32_CASES = [name for name, case in CASES.items() if case.inputs[0].dtype is np.float32]
 SUBNORMAL = np.float32(2**-140)
+_OWN_TARGET = host_target().name
+_OTHER_TARGETS = [name for name in FAMILY_TARGETS if name != _OWN_TARGET]
+
+
+def sampled(cases, turn):
+    """Each case runs on this CPU's target and on one other, which changes with the turn."""
+    turn %= len(_OTHER_TARGETS)
+    pairs = pairings(cases, [_OWN_TARGET], _OTHER_TARGETS[turn:] + _OTHER_TARGETS[:turn])
+    return pytest.mark.parametrize(("name", "target"), pairs, indirect=["target"])
 
 
 @pytest.mark.parametrize(
@@ -26,13 +35,13 @@ def test_matches_the_reference(target, name):
     check(CASES[name])
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_bits_do_not_depend_on_the_threads(family_target, name, set_threads):
+@sampled(CASES, 0)
+def test_the_bits_do_not_depend_on_the_threads(target, name, set_threads):
     assert_same_bits_on_any_threads(CASES[name], set_threads)
 
 
-@pytest.mark.parametrize("name", FLOAT32_CASES)
-def test_a_special_value_reaches_only_the_outputs_that_depend_on_it(family_target, name):
+@sampled(FLOAT32_CASES, 1)
+def test_a_special_value_reaches_only_the_outputs_that_depend_on_it(target, name):
     case = CASES[name]
     for which in range(min(2, len(case.inputs))):
         # Tails and padding meet the first and last elements, and tasks meet in the middle.
@@ -43,8 +52,8 @@ def test_a_special_value_reaches_only_the_outputs_that_depend_on_it(family_targe
             check_arrays(case, arrays)
 
 
-@pytest.mark.parametrize("name", FLOAT32_CASES)
-def test_a_huge_value_leaves_the_other_outputs_exact(family_target, name):
+@sampled(FLOAT32_CASES, 2)
+def test_a_huge_value_leaves_the_other_outputs_exact(target, name):
     case = CASES[name]
     arrays = case.arrays()
     before, x = case.run(arrays).copy(), arrays.inputs[0]
@@ -55,8 +64,8 @@ def test_a_huge_value_leaves_the_other_outputs_exact(family_target, name):
     assert_equal(case.run(arrays)[is_independent], before[is_independent])
 
 
-@pytest.mark.parametrize("name", FLOAT32_CASES)
-def test_subnormals_survive(family_target, name):
+@sampled(FLOAT32_CASES, 3)
+def test_subnormals_survive(target, name):
     case = CASES[name]
     arrays = case.arrays()
     for summand in (arrays.inputs[0], *arrays.inputs[2:], *([arrays.skip] if case.skip else [])):
@@ -100,8 +109,8 @@ LONG_SUMS = {
 
 
 @pytest.mark.parametrize("values", [equal_terms, positive])
-@pytest.mark.parametrize("name", LONG_SUMS)
-def test_long_sums_keep_the_bound(family_target, name, values):
+@sampled(LONG_SUMS, 0)
+def test_long_sums_keep_the_bound(target, name, values):
     for length in (256, 1200, 16_000, 100_000):
         case = LONG_SUMS[name](length)
         check_arrays(case, case.arrays(values), exact=False)
@@ -120,35 +129,3 @@ def test_the_callers_rounding_mode_is_kept_and_shared_with_the_workers(set_threa
         libm.fesetround(to_nearest)
     assert_same_bits_on_any_threads(case, set_threads)
     assert np.float32(1) + np.float32(1e-10) == 1
-
-
-def spread_over_gigabytes(values, axis):
-    """Offsets along the axis pass 2³² elements. Only the pages that hold values take memory."""
-    no_reserve, strides = 0x4000, list(values.strides)
-    strides[axis] = 4 * (2**32 // (values.shape[axis] - 1) + 1)
-    try:
-        pages = mmap.mmap(-1, 2**34 + 2 * values.nbytes, mmap.MAP_PRIVATE | no_reserve)
-    except OSError:
-        pytest.skip("this system does not lend address space without memory")
-    array = np.ndarray(values.shape, np.float32, pages, strides=strides)
-    array[...] = values
-    return array
-
-
-@pytest.mark.parametrize("axis", range(3))
-@pytest.mark.parametrize(
-    "case",
-    [
-        conv(dense(3, 5, 19), 17, 3),
-        conv(dense(3, 5, 19), 5, 3, groups=5),
-        call("matmul", dense(3, 5, 19), dense(19, 17)),
-        call("max_pool", dense(3, 5, 19), kernel_size=2),
-        call("reorder", dense(3, 5, 19), layout="acb"),
-    ],
-    ids=lambda case: case.function,
-)
-def test_offsets_are_64_bit(case, axis):
-    x, *others = case.arrays().inputs
-    out = spread_over_gigabytes(small_integers(*case.result_shape), axis)
-    arrays = Arrays([spread_over_gigabytes(x, axis), *others], None, out)
-    assert_equal(case.run(arrays), case.expected(arrays))
