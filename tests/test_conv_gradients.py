@@ -1,6 +1,7 @@
 """The gradients of `conv` and `conv_transpose`."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -71,6 +72,17 @@ def test_vjp_of_both_convolutions(options):
 
     second = normal(20, 20 // options.get("groups", 1), 3, 3)
     check_gradients(ours, theirs, normal(2, 3, 9, 8), normal(20, 3, 3, 3), second, normal(20), jit=True)
+
+
+@pytest.mark.parametrize("name", [native_targets()[0].name, "neon", "rvv128"])
+@settings(max_examples=2)
+@given(st.lists(st.integers(2, 21), min_size=4, max_size=4), one_of(2, 3, 1), one_of(3, 4, 2), one_of(f32, bf16))
+def test_drawn_transposed_convolutions(name, sizes, stride, kernel, dtype):
+    (inputs, outputs, *image), options = sizes, {"stride": stride, "padding": 1, "output_padding": stride - 1}
+    shapes = (2, inputs, *image), (inputs, outputs, kernel, kernel), (outputs,)
+    arrays = (normal(*shape).astype(dtype) for shape in shapes)
+    with strictly_on(name):
+        check_gradients(partial(lw.conv_transpose, **options), partial(F.conv_transpose2d, **options), *arrays)
 
 
 def test_the_bias_gets_the_sum_of_its_channel():

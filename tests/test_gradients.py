@@ -1,6 +1,7 @@
 """The gradients of elementwise functions, views, products, reductions, norms and lookups, against PyTorch's."""
 
 import math
+import random
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +13,7 @@ from support.gradients import check_gradients, normal, torch
 from support.targets import strictly_on
 
 import lanewise as lw
+from lanewise.targets import native_targets
 
 F = torch.nn.functional
 BF16 = ml_dtypes.bfloat16
@@ -34,6 +36,14 @@ OF_POSITIVE = {
 }
 
 
+on_each_family = pytest.mark.parametrize("name_of_target", [native_targets()[0].name, "neon", "rvv128"])
+
+
+def drawn_shape(seed, *ranges):
+    """For emulated targets, which can afford one example. Hypothesis's first is always the smallest."""
+    return tuple(random.Random(f"{seed} {axis}").randint(*each) for axis, each in enumerate(ranges))
+
+
 def each_on_its_own(functions, side):
     return lambda arrays: [functions[name][side](array) for name, array in arrays.items()]
 
@@ -51,9 +61,15 @@ def test_elementwise_functions_with_their_kinks(dtype):
     check_unary(OF_POSITIVE, np.clip(abs(x), 0.1, 5))
 
 
-def test_slopes_of_activations_on_every_target(family_target):
-    chosen = {name: UNARY[name] for name in ("gelu", "tanh gelu", "silu", "mish")}
-    check_unary(chosen, np.concatenate([KINKS, 3 * normal(37)]).astype(np.float32))
+@pytest.mark.parametrize("foreign", ["neon", "rvv128"])
+def test_elementwise_functions_on_other_targets(foreign):
+    a, b = (3 * normal(*drawn_shape(foreign, (2, 5), (17, 70)), seed=seed) for seed in (0, 1))
+    with strictly_on(foreign):
+        check_unary(UNARY, a)
+        check_unary(OF_POSITIVE, np.clip(abs(a), 0.1, 5))
+        check_gradients(
+            lambda *x: binaries(lw, *x), lambda *x: binaries(torch, *x), (a / 3).round(), (b[0] / 3).round()
+        )
 
 
 @pytest.mark.parametrize("name", ["gelu", "tanh gelu", "silu", "mish"])
@@ -139,6 +155,21 @@ def test_matmul_broadcasts(a, b):
     check_gradients(lw.matmul, torch.matmul, normal(*a), normal(*b, seed=1))
 
 
+@on_each_family
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+def test_drawn_products(name_of_target, dtype):
+    batch, rows, depth, hidden, columns = drawn_shape(
+        (name_of_target, dtype.__name__), (2, 3), (260, 300), *[(33, 70)] * 3
+    )
+    shapes = (batch, rows, depth), (hidden, depth), (hidden,), (batch, hidden, columns)
+    with strictly_on(name_of_target):
+        check_gradients(
+            lambda x, weight, bias, b: lw.linear(x, weight, bias) @ b,
+            lambda x, weight, bias, b: F.linear(x, weight, bias) @ b,
+            *(normal(*shape, dtype=dtype) for shape in shapes),
+        )
+
+
 REDUCTIONS = {
     **{name: (name, 2, getattr(torch, name)) for name in ("sum", "mean")},
     "max": ("max", 2, torch.amax),
@@ -159,6 +190,17 @@ def test_reductions_with_ties_and_zeros(name, axes):
     x = (3 * normal(3, 4, 5)).round() / 2
     x[:, 1], x[0, :, 0] = 0, 0
     check_gradients(lambda x: lw.reduce(x, operation, axes, p=p), lambda x: theirs(x, axes), x)
+
+
+@on_each_family
+def test_drawn_reductions(name_of_target):
+    *shape, axis = drawn_shape(name_of_target, (2, 5), (2, 20), (17, 40), (0, 2))
+    functions = {
+        name: (lambda x, own=own, p=p: lw.reduce(x, own, axis, p=p), lambda x, theirs=theirs: theirs(x, (axis,)))
+        for name, (own, p, theirs) in REDUCTIONS.items()
+    }
+    with strictly_on(name_of_target):
+        check_unary(functions, normal(*shape))
 
 
 def in_layout(array, is_channels_last):
@@ -218,8 +260,9 @@ def test_norms(name, shape, is_channels_last, dtype, parameters):
 @pytest.mark.parametrize("foreign", ["neon", "rvv128"])
 @pytest.mark.parametrize("place", range(len(NORMS)), ids=NORMS)
 def test_norms_on_other_targets(place, foreign):
+    shape, turn = drawn_shape((place, foreign), (2, 5), (2, 40), (1, 6), (3, 40)), place + (foreign == "neon")
     with strictly_on(foreign):
-        check_norm(NORMS[place], (3, 18, 2, 21), (place + (foreign == "neon")) % 2, jit=True)
+        check_norm(NORMS[place], shape, turn % 2, BF16 if turn % 3 == 0 else np.float32, jit=True)
 
 
 @pytest.mark.parametrize(

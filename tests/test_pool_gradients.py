@@ -17,6 +17,7 @@ from lanewise import reference
 from lanewise.api.grad import pooling as grad
 
 F = torch.nn.functional
+FUNCTIONS = ("max_pool", "interpolate", "avg_pool", "adaptive_avg_pool")
 LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
 
@@ -36,9 +37,9 @@ def check(function, x, form_of, side="end", **options):
 
 
 @st.composite
-def problems(draw):
+def problems(draw, functions):
     """Those that PyTorch takes."""
-    function, rank = draw(one_of("max_pool", "interpolate", "avg_pool", "adaptive_avg_pool")), draw(one_of(2, 1, 3))
+    function, rank = draw(one_of(*functions)), draw(one_of(2, 1, 3))
     sizes = draw(image_sizes(rank))
 
     def each(*options):
@@ -62,8 +63,8 @@ def problems(draw):
     return function, x, side, options
 
 
-def check_drawn(data):
-    function, form, side, options = data.draw(problems())
+def check_drawn(data, functions=FUNCTIONS):
+    function, form, side, options = data.draw(problems(functions))
     check(function, filled(form, small_integers, 0, side), lambda shape: data.draw(forms(shape)), side, **options)
 
 
@@ -73,11 +74,12 @@ def test_drawn_problems(data):
 
 
 @pytest.mark.parametrize("name", ["avx2", "neon", "rvv128"])
-@settings(max_examples=settings().max_examples // 5)
+@pytest.mark.parametrize("function", FUNCTIONS)
+@settings(max_examples=settings().max_examples // 10)
 @given(st.data())
-def test_drawn_problems_on_other_targets(name, data):
+def test_drawn_problems_on_other_targets(name, function, data):
     with strictly_on(name):
-        check_drawn(data)
+        check_drawn(data, [function])
 
 
 @settings(max_examples=settings().max_examples // 3)

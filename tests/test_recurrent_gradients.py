@@ -58,7 +58,8 @@ def test_drawn_networks(name, data):
         ("gru that resets first", "neon", bfloat16),
         ("projected lstm", "rvv128", np.float32),
         ("gru", "rvv128", np.float64),
-        ("tanh", "avx2", np.float16),
+        ("tanh", "neon", np.float16),
+        ("relu", "rvv128", np.float32),
     ],
 )
 @settings(max_examples=2)
@@ -73,6 +74,14 @@ def test_bfloat16_weight_gradients_complete_their_last_pair(width):
     case = Case("lstm", hidden=width, features=width, roles=PLAIN, given=("state",), dtype=bfloat16)
     for steps, batch in [(1, 1), (3, 1), (3, 3), (1, 7)]:
         check(case._replace(steps=steps, batch=batch))
+
+
+@pytest.mark.parametrize(("target_name", "width"), [("neon", 15), ("rvv128", 17)])
+def test_so_do_they_on_other_targets(target_name, width):
+    case = Case("lstm", hidden=width, features=width, roles=PLAIN, steps=3, dtype=bfloat16)
+    with strictly_on(target_name):
+        for batch in (1, 3):
+            check(case._replace(batch=batch))
 
 
 def test_a_lone_bfloat16_row_meets_the_dot_products():
