@@ -99,6 +99,27 @@ def test_layers_between_channels_first_edges_run_channels_last_without_copies():
     assert re.findall(r"--layout (\w+)", text) == ["nchw", "nhwc", "nhwc"] and "steps: 3" in text
 
 
+@pytest.mark.parametrize(
+    ("end", "is_causal", "rows"),
+    [
+        (lambda y: y[:, 0], False, [2, 24, 2]),
+        (lambda y: y[:, -3:].sum(1), False, [6, 24, 6]),
+        (lambda y: y[:, 5], True, [24, 24, 2]),
+        (lambda y: y[:, 0] + y[:, 1], False, [24, 24, 24]),
+        (lambda y: y[:, ::2], False, [24, 24, 24]),
+        (lambda y: y[:, :, :4], False, [24, 24, 24]),
+    ],
+)
+def test_only_the_tokens_that_are_kept_are_computed(end, is_causal, rows):
+    def model(x):
+        q, k = (lw.linear(x, each).reshape(2, 12, 2, 16).transpose(0, 2, 1, 3) for each in (MATRIX, MATRIX.T))
+        seen = lw.attention(q, k, k, mask=normal(12, 12), is_causal=is_causal).transpose(0, 2, 1, 3).reshape(x.shape)
+        return end(lw.layer_norm(x + lw.linear(seen, MATRIX, VECTOR) * normal(12, 1), VECTOR))
+
+    assert_same_as_eager(model, TOKENS)
+    assert list(map(int, re.findall(r"ip mb(\d+)", lw.jit(model).explain(TOKENS)))) == rows
+
+
 def test_the_arena_holds_only_what_is_live():
     def deep(x):
         for _ in range(10):
@@ -145,6 +166,8 @@ STEPS = [
     lambda a, b: lw.linear(a, normal(8, a.shape[2]) / 4),
     lambda a, b: lw.conv(a, normal(8, a.shape[1], 1) / 4, VECTOR[:8]),
     lambda a, b: a - mean(a, 1) / 2,
+    lambda a, b: a[:, a.shape[1] // 2 :],
+    lambda a, b: a[..., -1:],
 ]
 PICK = st.integers(0, 2)
 

@@ -25,6 +25,7 @@ from lanewise.graph.passes.fusion import fuse
 from lanewise.graph.passes.index_checks import index_checks
 from lanewise.graph.passes.layout import Buffer, Location, lay_out
 from lanewise.graph.passes.simplification import simplify
+from lanewise.graph.passes.trimming import trim
 from lanewise.graph.views import dense_form
 from lanewise.runtime.memory import ArrayForm, aligned_empty
 from lanewise.runtime.native import NO_TEAM, Keeper, NativeCall, Team, bind
@@ -69,7 +70,7 @@ class Compiled:
         nodes = ordered(outputs)
         if not {node for node in nodes if node.kind == "input"}.issubset(inputs):
             raise ValueError("the function uses a traced array of another trace; pass it as an argument")
-        for rewrite in (simplify, absorb):
+        for rewrite in (simplify, trim, absorb):
             outputs = rewrite(nodes, outputs)
             nodes = ordered(outputs)
         checks, self.index_sizes = index_checks(nodes)
