@@ -80,6 +80,16 @@ def test_a_gradient_has_the_layout_of_its_argument():
     assert pullback(np.ones(y.shape, np.float32))[0].strides == x.strides
 
 
+def test_gradients_share_no_memory():
+    def run(a, b, c, d):
+        return lw.softmax(lw.concat([a, b], 0) + lw.concat([c, d], 0))
+
+    y, pullback = lw.vjp(run, normal(2), normal(5), normal(4), normal(3))
+    a, b, c, d = pullback(np.arange(7, dtype=y.dtype))
+    np.testing.assert_array_equal(np.concatenate([a, b]), np.concatenate([c, d]))
+    assert not any(np.shares_memory(first, second) for first in (a, b) for second in (c, d))
+
+
 def test_backward_steps_are_fused():
     def input_gradient(x, weight, dy):
         return lw.vjp(lambda x: lw.linear(lw.silu(x), weight), x)[1](dy)

@@ -17,6 +17,8 @@ from lanewise.graph.views import dense_form
 from lanewise.runtime.memory import ArrayForm
 
 _MOST_COTANGENT_FORMS = 16
+_Part = tuple[int, slice | None, tuple[int, ...]]
+"""A result, the stretch of it that a gradient is, if any, and the gradient's shape."""
 
 
 def substituted(outputs: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:
@@ -37,6 +39,35 @@ def is_float(array: Traced) -> bool:
     return array.node.dtype.kind == "float"
 
 
+def _stretch_of(gradient: Traced) -> tuple[Node, slice] | None:
+    """If it is a row-major part of an operator's flat result."""
+    node = gradient.node.inputs[0] if gradient.node.kind == "reshape" else gradient.node
+    if node.kind != "slice" or node.inputs[0].kind != "apply" or len(node.shape) != 1:
+        return None
+    ((start, step),) = node.detail
+    is_dense = step == 1 and gradient.form == dense_form(node.dtype, gradient.shape)
+    return (node.inputs[0], slice(start, start + node.size)) if is_dense else None
+
+
+def _as_parts(gradients: Sequence[Traced]) -> tuple[list[Traced], list[_Part]]:
+    """An operator gives several gradients as one flat array. Views of it spare a copy of each, unless they overlap."""
+    results: list[Traced] = []
+    parts: list[_Part] = []
+    places: dict[Node, int] = {}
+    for gradient in gradients:
+        flat, own = _stretch_of(gradient) or (gradient.node, None)
+        taken = [each for place, each, _ in parts if each and place == places.get(flat)]
+        if own is None or any(each.start < own.stop and own.start < each.stop for each in taken):
+            parts.append((len(results), None, gradient.shape))
+            results.append(gradient)
+            continue
+        if flat not in places:
+            places[flat] = len(results)
+            results.append(Traced(flat))
+        parts.append((places[flat], own, gradient.shape))
+    return results, parts
+
+
 class Halves:
     def __init__(
         self,
@@ -54,7 +85,7 @@ class Halves:
         forms = [*(each.form for each in outputs), *[None] * len(self._kept)]
         inputs = [each.node for each in (*variables, *captured)]
         self._forward = Compiled(inputs, [*self._tape.outputs, *self._kept], forms, settings)
-        self._backwards: dict[tuple[ArrayForm | None, ...], Compiled] = {}
+        self._backwards: dict[tuple[ArrayForm | None, ...], tuple[Compiled, list[_Part]]] = {}
 
     def _read_by_backward(self, outputs: Sequence[Traced]) -> list[Node]:
         forward = {node for node in ordered([*self._tape.outputs, *self._tape.saved]) if node.kind not in VIEWS}
@@ -80,12 +111,16 @@ class Halves:
 
     def backward(self, kept: Sequence[Array], cotangents: Sequence[Any]) -> list[Array]:
         forms = tuple([None if each is None else ArrayForm.of(each) for each in cotangents])
-        compiled = self._backwards.get(forms)
-        if compiled is None:
+        found = self._backwards.get(forms)
+        if found is None:
             inputs, given = list(map(placeholder, kept)), [form and placeholder(form) for form in forms]
-            gradients = self.traced_backward([each.node for each in inputs], given)
-            compiled = compile_graph(
-                [*inputs, *(each for each in given if each is not None)], gradients, self._settings
+            wholes, parts = _as_parts(self.traced_backward([each.node for each in inputs], given))
+            found = (
+                compile_graph([*inputs, *(each for each in given if each is not None)], wholes, self._settings),
+                parts,
             )
-            self._backwards = dict([*self._backwards.items(), (forms, compiled)][-_MOST_COTANGENT_FORMS:])
-        return compiled(*kept, *[each for each in cotangents if each is not None])
+            self._backwards = dict([*self._backwards.items(), (forms, found)][-_MOST_COTANGENT_FORMS:])
+        results = found[0](*kept, *[each for each in cotangents if each is not None])
+        return [
+            results[place] if part is None else results[place][part].reshape(shape) for place, part, shape in found[1]
+        ]
