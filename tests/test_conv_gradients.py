@@ -47,9 +47,13 @@ def test_drawn_convolutions_on_other_targets(name, problem):
 
 
 @pytest.mark.parametrize("name", [native_targets()[0].name, "neon", "rvv128"])
-@pytest.mark.parametrize(("groups", "kernel", "stride"), [(1, 1, 1), (48, 3, 2), (48, 5, 1)])
+@pytest.mark.parametrize(("groups", "kernel", "stride"), [(1, 1, 1), (112, 3, 2), (112, 5, 1)])
 def test_whole_vectors_of_channels_are_read_in_place(name, groups, kernel, stride):
-    x, weight, options = (2, 48, 9, 13), (48, 48 // groups, kernel, kernel), {"stride": stride, "padding": kernel // 2}
+    x, weight, options = (
+        (2, 112, 9, 13),
+        (112, 112 // groups, kernel, kernel),
+        {"stride": stride, "padding": kernel // 2},
+    )
     dy = channels_last(*result_shape(x, weight, **options))
     with strictly_on(name):
         check_conv_gradients(channels_last(*x), dense(*weight), dy, of_input=stride > 1, groups=groups, **options)

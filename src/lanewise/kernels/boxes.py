@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of
 from lanewise.codegen.memory import Pointer
-from lanewise.codegen.values import Index, Truth, select
+from lanewise.codegen.values import Index, Truth, Value, select
+from lanewise.kernels.epilogue import MAX_UNROLLED_PROGRAM, Epilogue
+from lanewise.kernels.operations import cost_of
 from lanewise.kernels.sweep import Range
-from lanewise.kernels.transpose import Matrix, copy_lines, transpose_into
+from lanewise.kernels.transpose import Matrix, copy_lines, transpose_into, transposed_vectors
 
 
 class Images(NamedTuple):
@@ -105,6 +107,14 @@ def stage(k: Kernel, images: Images, leading: Sequence[Index], channels: Range, 
     for position, pixels in stretches(k, images, leading, channels, box):
         pixels.copy_to(k, box.start + box.offset(position), box.pitch)
     return box
+
+
+def vectors_to_write(
+    k: Kernel, matrix: Matrix, epilogue: Epilogue
+) -> Iterator[tuple[Index, Index | None, Index, Value]]:
+    """As `transposed_vectors`. Whole squares are worth code of their own where a masked store is slow."""
+    unrolled = not k.target.free_masks and cost_of(epilogue.program) <= MAX_UNROLLED_PROGRAM
+    return transposed_vectors(k, matrix, reads_in_order=False, unrolled=unrolled)
 
 
 def clear(k: Kernel, start: Pointer, size: Index) -> None:

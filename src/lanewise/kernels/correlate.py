@@ -38,12 +38,20 @@ def correlate(k: Kernel, spec: Correlation) -> None:
                 b = stage(k, spec.b, [block.group], block.columns_of(panel), b)
                 for outer in k.grid(taps[:-1]):
                     if spec.small_groups:
-                        with k.apart():
-                            task.multiply_lanes(a, b, panel, outer, taps[-1], spec.small_groups)
+                        for vectors in _vector_counts(k, spec.sums, block.width_of(panel)):
+                            with k.apart():
+                                task.multiply_lanes(a, b, panel, vectors, outer, taps[-1], spec.small_groups)
                     else:
                         task.multiply_rows(a, b, panel, outer, taps[-1])
     for panel in k.range(block.panels):
         block.write(panel, task.sums_at(panel, [0] * len(spec.sweeps)))
+
+
+def _vector_counts(k: Kernel, spec: Sums, width: Index) -> Iterator[int]:
+    """In a panel of this width."""
+    whole = spec.panel // k.lanes
+    for is_whole in k.cases(spec.last_vectors == whole or width == spec.panel):
+        yield whole if is_whole else spec.last_vectors
 
 
 def add_products(
@@ -57,8 +65,7 @@ def add_products(
     is_first: Truth = False,
 ) -> None:
     """To so many rows and columns of one panel. The rows follow the one in `factors`, side by side."""
-    whole = spec.panel // k.lanes
-    for is_whole in k.cases(spec.last_vectors == whole or shape[1] == spec.panel):
+    for width in _vector_counts(k, spec, shape[1]):
         for first, height in tile_heights(k, 0, shape[0], spec.tile_rows):
             a, place = factors.rows[0] + first, sums + first * stride
             fetches.take_turn()
@@ -66,7 +73,7 @@ def add_products(
                 own = factors._replace(rows=[a + m for m in range(count)])
                 if count >= spec.tile_rows - 1:
                     own = own._replace(unroll=k.target.unroll)
-                tile = outer_tile(k, own, [None] * (whole if is_whole else spec.last_vectors))
+                tile = outer_tile(k, own, [None] * width)
                 for replaces in k.cases(is_first):
                     for m, vectors in enumerate(tile):
                         for n, vector in enumerate(vectors):
@@ -164,12 +171,12 @@ class _Task:
                 add_products(k, spec.sums, factors, (rows, block.width_of(panel)), sums, block.row_stride, self.fetches)
 
     def multiply_lanes(
-        self, a: Box, b: Box, panel: Index, outer: Sequence[Index], taps: Range, groups: SmallGroups
+        self, a: Box, b: Box, panel: Index, vectors: int, outer: Sequence[Index], taps: Range, groups: SmallGroups
     ) -> None:
         """Each lane has its own element of `a`. A tile is a few taps along the width, by a panel."""
         k, sweep, (left, right) = self.k, self.spec.sweeps[-1], b.ranges[-1]
-        vectors, lane_inputs = self.spec.sums.panel // k.lanes, k.lanes // groups.outputs * groups.inputs
-        source = a.start + panel * (vectors * lane_inputs)
+        lane_inputs = k.lanes // groups.outputs * groups.inputs
+        source = a.start + panel * (self.spec.sums.panel // k.lanes * lane_inputs)
         for first in k.range(*taps, groups.tile_taps):
             count = self._list_runs(a, b, [*outer, first], left)
             meetings = []

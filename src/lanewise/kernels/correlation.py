@@ -11,11 +11,11 @@ from typing import Any, Literal, NamedTuple
 from lanewise.codegen.kernel import Kernel, View
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.values import Index, ceil_div, minimum
-from lanewise.kernels.boxes import Images
+from lanewise.kernels.boxes import Images, vectors_to_write
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.fetch_list import LIST_BYTES
 from lanewise.kernels.sweep import Range, Sweep
-from lanewise.kernels.transpose import Matrix, transposed_vectors
+from lanewise.kernels.transpose import Matrix
 
 Lanes = Literal["columns", "rows", "rows and taps"]
 _COLUMN, _TAP, _ROW = -3, -2, -1
@@ -87,7 +87,7 @@ class Block:
                         corner.moved(_ROW, row).moved(_COLUMN, column).write(vector, _COLUMN, count)
                 continue
             matrix = Matrix(sums, spec.panel, self.height * inside, right - left)
-            for row, count, column, vector in transposed_vectors(k, matrix, reads_in_order=False):
+            for row, count, column, vector in vectors_to_write(k, matrix, spec.epilogue):
                 corner.moved(_ROW, row).moved(_COLUMN, column).write(vector, _ROW, count)
 
 

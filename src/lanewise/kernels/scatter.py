@@ -17,11 +17,11 @@ from lanewise.codegen.kernel import Kernel, View
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import F64, I32, I64
 from lanewise.codegen.values import Index, Value, ceil_div, maximum, minimum, multiply_add, select
-from lanewise.kernels.boxes import Box, Images, clear, stage
+from lanewise.kernels.boxes import Box, Images, clear, stage, vectors_to_write
 from lanewise.kernels.epilogue import Epilogue, Site
 from lanewise.kernels.resample import Scale, Table, list_inputs
 from lanewise.kernels.sweep import Range, Sweep, flat_index
-from lanewise.kernels.transpose import Matrix, transposed_vectors
+from lanewise.kernels.transpose import Matrix
 from lanewise.kernels.window import Divisor, divisor_at
 from lanewise.kernels.window_taps import Taps, looped_windows, unrolled_windows
 
@@ -208,7 +208,7 @@ class _Task:
             line, site = sums.start + sums.offset(position), corner.moved(_PIXEL, flat_index(position[1:], spec.sizes))
             if spec.transposes_result:
                 matrix = Matrix(line, spec.pitch, length, self.width)
-                for pixel, count, channel, vector in transposed_vectors(k, matrix, reads_in_order=False):
+                for pixel, count, channel, vector in vectors_to_write(k, matrix, spec.epilogue):
                     site.moved(_PIXEL, pixel).moved(_CHANNEL, channel).write(vector, _PIXEL, count)
                 continue
             for pixel in k.range(length):

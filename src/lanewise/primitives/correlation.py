@@ -38,6 +38,7 @@ _GROUPED_COLUMNS = 512  # in a task of small groups, if they are read in place
 _SPLIT_PIXELS = 2048  # enough to outweigh writing a split's sums
 _BLOCK_ELEMENTS = 2**17  # of a task's sums, which should stay in the core's own cache
 _JOINED_ROWS = 8
+_STAGING_COST = 6  # of an element, in multiply-adds
 _LONG_SUM = 512
 _CROWDED_PITCH, _WIDEST_PITCH = 512, 2560  # bytes from pixel to pixel
 _LEAST_GAIN = 1.1
@@ -116,13 +117,11 @@ def _cycles(factors: Factors, lanes: int) -> float:
     return groups * (taps * (pixels * used * step + writing) + 3 * pixels * (vectors + math.ceil(rows / lanes)))
 
 
-def _small_tile(columns: int, kernel: int, groups: SmallGroups, target: Target, is_exact: bool) -> tuple[int, int]:
-    """Taps and vectors. An exact tile divides the columns."""
+def _small_tile(columns: int, kernel: int, groups: SmallGroups, target: Target) -> tuple[int, int]:
+    """Taps and vectors."""
     sums = target.registers - 1 - max(target.product_temporaries, 1) - (groups.outputs > 1)
     taps = math.ceil(kernel / math.ceil(kernel / min(sums, 7)))
     vectors, most = math.ceil(columns / target.lanes), min(4, sums // taps)
-    if is_exact:
-        return taps, max(count for count in range(1, most + 1) if vectors % count == 0)
     return taps, math.ceil(vectors / math.ceil(vectors / most))
 
 
@@ -145,9 +144,11 @@ def _blocking(factors: Factors, small_groups: SmallGroups | None, planner: Plann
     chunk = box_blocks([max(size, 1) for size in sizes], _NARROW_CHUNK_PIXELS if is_narrow else _CHUNK_PIXELS)
     apart = tuple(axis.dilation > 2 * block * axis.stride for axis, block in zip(axes, chunk[1:], strict=True))
     if small_groups:
-        tile = _small_tile(columns, 1 if apart[-1] else last.kernel, small_groups, target, reads_b)
+        tile = _small_tile(columns, 1 if apart[-1] else last.kernel, small_groups, target)
         small_groups, panel = small_groups._replace(tile_taps=tile[0]), tile[1] * lanes
-        elements: float = rows * (even_block(columns, max(_GROUPED_COLUMNS, panel), panel) if reads_b else panel)
+        elements: float = (
+            rows * panel * (even_block(math.ceil(columns / panel), _GROUPED_COLUMNS / panel) if reads_b else 1)
+        )
         tasks = math.ceil(rows * columns / elements)
     else:
         tile, elements = outer_tile_shape(columns, target), _BLOCK_ELEMENTS / taps
@@ -161,15 +162,31 @@ def _blocking(factors: Factors, small_groups: SmallGroups | None, planner: Plann
     return _Blocking(chunk, apart, joins_taps, small_groups, tile, (reads_a, reads_b), elements, splits, cycles)
 
 
+def _even_blocks(
+    shape: tuple[int, ...], elements: float, panel: int, lanes: int, copies: int, threads: int
+) -> tuple[int, int]:
+    """Those whose tasks share out best. There are so many `copies` of each block, in the splits and groups."""
+    _, columns, taps, rows = shape
+
+    def duration(blocks: tuple[int, int]) -> float:
+        rounds = math.ceil(copies * count_blocks([rows, columns], blocks) / threads)
+        return rounds * (taps * math.prod(blocks) + _STAGING_COST * sum(blocks))
+
+    least = (threads > 1) * 2 * threads / copies
+    parts = (1, 1.3, 1.6, 2, 3)
+    return min((choose_blocks(shape, elements / n, panel, lanes, least * n) for n in parts), key=duration)
+
+
 def _plan_direct(
     planner: Planner, factors: Factors, blocking: _Blocking, written: Written, alarm: Tensor | None, name: str
 ) -> None:
     (a, axes, b, _), (groups, _, _, rows), lanes = factors, factors.shape, planner.target.lanes
     (image_block, *pixel_blocks), apart, joins_taps, small_groups, tile, in_place, elements, _, cycles = blocking
     panel, splits, threads = tile[1] * lanes, written[0].tensor.shape[0], planner.threads_for(cycles)
-    blocks = choose_blocks(factors.shape, elements, panel, lanes, (threads > 1) * 2 * threads / splits / groups)
     if small_groups:
         blocks = rows, int(elements) // rows
+    else:
+        blocks = _even_blocks(factors.shape, elements, panel, lanes, splits * groups, threads)
     spec = Correlation(
         sums=sums_of(factors.shape, blocks, tile, written, planner.target),
         images=Runtime(factors.sizes[0]),
