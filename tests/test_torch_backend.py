@@ -82,6 +82,11 @@ def test_every_kind_of_edit_is_seen(log):
         assert not torch.equal(before, after), name
 
 
+def exported_base(model):
+    model[1].running_var = (whole := torch.ones(10))[2:]
+    return np.from_dlpack(whole)
+
+
 def numpy_memory(model):
     model[0].weight.data = torch.from_numpy(array := np.ones((8, 3, 3, 3), np.float32))
     return array
@@ -95,6 +100,7 @@ def numpy_memory(model):
         lambda model: np.from_dlpack(model[1].running_var),
         lambda model: model.state_dict()["0.weight"],
         lambda model: np.from_dlpack(model.state_dict()["0.weight"][2:]),
+        exported_base,
         numpy_memory,
     ],
 )
@@ -152,6 +158,7 @@ def test_a_mapped_checkpoint_becomes_constants(tmp_path, log):
     model, x = small_network()
     torch.save(model.state_dict(), tmp_path / "weights.pt")
     model.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    model[1].running_var = model[1].running_var[...]  # as transformers loads a buffer
     fast = compiled(model)
     for _ in range(2):
         assert_alike(fast(x), model(x))
@@ -187,6 +194,10 @@ def test_outputs_share_memory_and_inputs_change_as_in_eager_mode():
         results[4].resize_(100)  # memory from NumPy could not grow
         del outcomes[-1][5]
     assert_alike(outcomes[1], outcomes[0])
+
+
+def test_as_strided_reads_around_a_scatter():
+    check(lambda x: torch.slice_scatter(x[1:], x[:1], 0, 0, 1).as_strided((2, 2), (1, 2), 5) + 1, torch.randn(4, 4))
 
 
 def test_overlapping_inputs_that_are_changed():

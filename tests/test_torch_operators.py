@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support.torch_models import check, check_training, compiled, operators_run_by_pytorch
+from support.torch_models import assert_alike, check, check_training, compiled, operators_run_by_pytorch
 from torch import nn
 from torch.nn import functional
 
@@ -68,6 +68,7 @@ def test_views_and_copies():
                 *(x[1:, ::2, -1], x.permute(2, 0, 1).reshape(5, -1), x[:, None].squeeze((0, 1)), *x.split(3, -1)),
                 *(x.roll((1, -7), (0, 2)), x.repeat(2, 1, 2, 1), x.flip(0, 2), torch.stack([x, x], -1), x[:, i]),
                 *(functional.pad(x, (2, -1, 0, 1), value=3), x.index_select(2, i), x.slice_scatter(x[:, :2], 1, 1, 3)),
+                *(functional.pad(x, (2, 0, 1, 3), mode) for mode in ("reflect", "replicate")),
             )
         ],
         torch.randn(5, 4, 3).permute(2, 1, 0),
@@ -128,6 +129,14 @@ def test_a_convolutional_network_trains_on_our_kernels():
     assert not [name for name in theirs if any(word in name for word in ("conv", "norm", "pool", "mm", "softmax"))]
 
 
+def test_fine_tuning_in_channels_last_runs_on_our_kernels():
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8).eval(), nn.ReLU6(inplace=True), nn.Dropout(), nn.AdaptiveAvgPool2d(1)
+    x = torch.randn(2, 6, 5, 3).permute(0, 3, 1, 2) * 9
+    fast = check_training(nn.Sequential(*layers), x)
+    theirs = operators_run_by_pytorch(lambda: fast(x.requires_grad_()).backward(torch.ones(2, 8, 1, 1)))
+    assert not [name for name in theirs if any(word in name for word in ("conv", "norm", "mean", "tanh", "scatter"))]
+
+
 def test_a_saved_tensor_reaches_pytorchs_operators_in_the_layout_that_they_expect():
     def function(convolve, x):
         y = convolve(x)
@@ -170,6 +179,14 @@ def test_recurrent_networks_run_on_our_kernels(make):
     theirs = operators_run_by_pytorch(lambda: fast(x.requires_grad_())[0].sum().backward())
     assert not [name for name in theirs if any(word in name for word in ("rnn", "mm", "tanh", "lanewise"))]
     check_ours(model.eval(), x.detach())
+
+
+def test_one_graph_trains_a_recurrent_network_on_every_length():
+    model = nn.LSTM(5, 6)
+    fast = check_training(model, torch.randn(3, 2, 5), dynamic=True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        x = torch.randn(7, 4, 5, requires_grad=True)
+        assert_alike(*(torch.autograd.grad(run(x)[0].square().sum(), x) for run in (fast, model)))
 
 
 def test_a_packed_sequence_gives_eager_modes_result():

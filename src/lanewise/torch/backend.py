@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from lanewise.torch.decompositions import DECOMPOSITIONS
 from lanewise.torch.partition import Partition
+from lanewise.torch.recurrent_shapes import allow_recurrent_networks
 from lanewise.torch.region import log
 from lanewise.torch.saving import split_joint_graph
 from lanewise.torch.substitutes import substitute
@@ -26,8 +27,7 @@ Kind = Literal["inference", "forward", "backward"]
 aten = torch.ops.aten
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
 
-# Dynamo asks for the back end before it traces, and has no setting that would hold for one back end alone.
-torch._dynamo.config.allow_rnn = True
+allow_recurrent_networks()  # Dynamo asks for the back end before it traces
 
 
 def backend(module: fx.GraphModule, examples: Sequence[Any], mode: str | None = None) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 _PYTORCHS_OWN = """
     addcdiv addcmul elu_backward gelu_backward glu glu_backward hardshrink hardsigmoid_backward hardswish_backward
-    hardtanh_backward leaky_relu_backward lerp mish_backward mse_loss mse_loss_backward pixel_shuffle pixel_unshuffle
+    leaky_relu_backward lerp mish_backward mse_loss mse_loss_backward pixel_shuffle pixel_unshuffle
     sigmoid_backward silu_backward softplus_backward stack tanh_backward _prelu_kernel_backward _weight_norm_interface
 """
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import operator
 import sys
 import time
 from collections.abc import Collection, Hashable, Sequence
@@ -21,7 +22,15 @@ from lanewise.graph import Compiled, Traced, compile_graph, constant, placeholde
 from lanewise.runtime.memory import aligned_empty
 from lanewise.runtime.native import Keeper, team_of
 from lanewise.torch.freezing import Freezer, Frozen
-from lanewise.torch.tensors import TORCH_DTYPES, address_of, form_of, in_order, movable_array
+from lanewise.torch.tensors import (
+    HUGE_PAGE,
+    TORCH_DTYPES,
+    address_of,
+    form_of,
+    in_order,
+    movable_array,
+    prefer_huge_pages,
+)
 from lanewise.torch.translation import REFUSALS, dense_order, translated
 
 Tensors = Sequence[torch.Tensor]
@@ -38,11 +47,15 @@ class _Call:
     """A compiled graph on tensors."""
 
     def __init__(self, compiled: Compiled, results: list[Layout]) -> None:
-        self.compiled, self._results, self._native = compiled, results, compiled.bind(team=_TEAM)
+        self.compiled, self._native = compiled, compiled.bind(team=_TEAM)
+        self._makers = [
+            functools.partial(torch.empty_strided, *each[:2], dtype=each[2], device=_CPU) for each in results
+        ]
+        self._large = [place for place, form in enumerate(compiled.results[1:]) if form.span[1] >= HUGE_PAGE]
         self._idle: list[tuple[list[Array], list[ctypes.c_size_t]]] = []
 
     def _arrays(self) -> tuple[list[Array], list[ctypes.c_size_t]]:
-        compiled, end = self.compiled, 1 + len(self._results)
+        compiled, end = self.compiled, 1 + len(self._makers)
         arrays, addresses = zip(*map(movable_array, [*compiled.inputs, *compiled.results[1:end]]), strict=True)
         return [*arrays, *map(aligned_empty, compiled.results[end:])], list(addresses)
 
@@ -53,7 +66,9 @@ class _Call:
         except IndexError:
             own = self._arrays()
         arrays, addresses = own
-        results = [torch.empty_strided(*each[:2], dtype=each[2], device=_CPU) for each in self._results]
+        results = list(map(operator.call, self._makers))
+        for place in self._large:
+            prefer_huge_pages(results[place])
         for address, tensor in zip(addresses, (*tensors, *results), strict=True):
             address.value = address_of(tensor)
         self._native(None, None, *arrays)
@@ -80,7 +95,7 @@ class Region:
 
     def __call__(self, weights: Tensors, tensors: Tensors, numbers: Sequence[Any]) -> Tensors:
         frozen, chosen = self._freezer(weights), settings.current()
-        inputs = [*tensors, *[weights[place] for place in frozen.live]]
+        inputs = [*tensors, *map(weights.__getitem__, frozen.live)]
         inputs = [_copy(each) if (address_of(each) or 1) % each.itemsize else each for each in inputs]
         threads = min(chosen.threads, torch.get_num_threads())
         key = (id(chosen), threads, *numbers, *[(each.shape, each.stride(), each.dtype) for each in inputs])

@@ -45,23 +45,24 @@ def _replacement(node: fx.Node) -> tuple[Callable[..., Any], tuple[Any, ...]] | 
         return (attention_backward, (*given[:4], *options)) if forward else None
     if node.target is aten.native_batch_norm_backward.default and not given[7]:  # it reads the running statistics
         return node.target, (*given[:5], None, None, *given[7:])
+    if node.target is aten.hardtanh_backward.default and given[2:] == (0, 6):  # ReLU6's result tells as much
+        users = [user for user in _original(given[1]).users if user.target is aten.hardtanh.default]
+        return next(((node.target, (given[0], user, 0, 6)) for user in users if user.args[1:] == (0, 6)), None)
     if node.target is aten.native_layer_norm_backward.default:
         forward = _source(given[4], aten.native_layer_norm, given[1])
         return (layer_norm_backward, (*given[:3], *given[5:7], forward.args[4], given[7])) if forward else None
     return None
 
 
-def _undetached(node: Any) -> Any:
-    while node.target in (aten.detach.default, aten.alias.default):
+def _original(node: Any) -> Any:
+    while node.target in (aten.detach.default, aten.alias.default, aten.clone.default):
         node = node.args[0]
     return node
 
 
 def _source(part: fx.Node, operator: Any, x: fx.Node) -> fx.Node | None:
-    whole = next(iter(_undetached(part).all_input_nodes), None)
-    return (
-        whole if whole and whole.target is operator.default and _undetached(whole.args[0]) is _undetached(x) else None
-    )
+    whole = next(iter(_original(part).all_input_nodes), None)
+    return whole if whole and whole.target is operator.default and _original(whole.args[0]) is _original(x) else None
 
 
 def split_joint_graph(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 
 from lanewise.torch.recurrence import run_network
+from lanewise.torch.recurrent_shapes import CELLS
 from lanewise.torch.resizing import resize
 
 _FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
@@ -64,7 +65,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     functional.adaptive_avg_pool3d: functools.partial(_global_pool, 3),
     functional.interpolate: resize,
     torch._transformer_encoder_layer_fwd: _encoder_layer,
-    **{getattr(torch, cell): functools.partial(run_network, cell) for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
+    **{getattr(torch, cell): functools.partial(run_network, cell) for cell in CELLS},
 }
 
 

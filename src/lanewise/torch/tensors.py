@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -27,6 +28,11 @@ TORCH_DTYPES = {theirs: ours for ours, theirs in NUMPY_DTYPES.items()}
 
 address_of: Callable[[torch.Tensor], int] = torch.Tensor.const_data_ptr  # type: ignore[attr-defined]
 
+HUGE_PAGE = 2**21
+
+_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)(
+    ("madvise", ctypes.CDLL(None))
+)
 _NOWHERE = 4096  # aligned, and never read
 
 
@@ -45,6 +51,14 @@ def movable_array(form: ArrayForm) -> tuple[Array, ctypes.c_size_t]:
     """An array and the word that holds its address. Moving one takes a twentieth of the time of making one."""
     array = array_at(_NOWHERE, form)
     return array, ctypes.c_size_t.from_address(id(array) + object.__basicsize__)
+
+
+def prefer_huge_pages(tensor: torch.Tensor) -> None:
+    """As NumPy does. Faulting in a large new gradient by small pages takes about as long as computing it."""
+    start = address_of(tensor)
+    first, end = -(-start // HUGE_PAGE) * HUGE_PAGE, (start + tensor.nbytes) // HUGE_PAGE * HUGE_PAGE
+    if first < end:
+        _madvise(first, end - first, mmap.MADV_HUGEPAGE)
 
 
 def in_order(tensor: torch.Tensor, order: Order) -> torch.Tensor:

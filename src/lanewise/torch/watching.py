@@ -35,7 +35,7 @@ class Contents:
     """A storage as it was at some time. Graphs that take their constants from one of these share their packings."""
 
     def __init__(self, address: int, digest: bytes) -> None:
-        self.address, self.digest, self.is_current = address, digest, True
+        self.address, self.digest = address, digest
         self._constants: dict[tuple[int, ArrayForm], Traced] = {}
 
     def constant(self, tensor: torch.Tensor) -> Traced:
@@ -72,8 +72,6 @@ def _look_at(tensor: torch.Tensor, holders: _Holders, mappings: Callable[[], lis
         _contents[storage] = found
     elif known:
         del _contents[storage]
-    if known:
-        known.is_current = False
     return found
 
 
@@ -95,9 +93,16 @@ class _Holders:
 
 
 def _count_unexported(tensors: Iterable[Any]) -> Counter[int]:
-    """By storage. Autograd holds a tensor that needs a gradient, but such a one cannot be exported."""
-    distinct = {id(each): each for each in tensors if torch._C._has_storage(each)}.values()
-    return Counter(torch._C._storage_id(each) for each in distinct if each.requires_grad or each._use_count() == 1)
+    """By storage, with the bases of views. Autograd holds a tensor that needs a gradient, but no array can."""
+    distinct = {id(each): each for each in tensors if torch._C._has_storage(each)}
+    bases = [each._base for each in distinct.values() if each._base is not None]
+    viewers = Counter(map(id, bases))
+    distinct.update((id(base), base) for base in bases)
+    return Counter(
+        each.untyped_storage()._cdata
+        for key, each in distinct.items()
+        if each.requires_grad or each._use_count() == 1 + viewers[key]
+    )
 
 
 def _mark(tensor: torch.Tensor, mappings: Callable[[], list[range]]) -> bool:

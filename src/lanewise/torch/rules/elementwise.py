@@ -71,6 +71,7 @@ _arithmetic("sign sgn", lambda x: lw.where(abs(x) > 0, lw.sign(x), 0))
 _arithmetic("elu", _elu)
 _arithmetic("_prelu_kernel", lw.leaky_relu)
 _arithmetic("threshold_backward", lambda dy, x, limit: lw.where(x <= limit, 0, dy))
+_arithmetic("hardtanh_backward", lambda dy, x, least, most: lw.where(x <= least, 0, lw.where(x >= most, 0, dy)))
 _arithmetic("threshold", lambda x, limit, value: lw.where(x <= limit, value, x))
 _arithmetic("native_dropout_backward", lambda dy, mask, scale: dy * mask * scale)
 rule("log_sigmoid_forward")(lambda x: (lw.logsigmoid(_as(x.dtype, x)), None))
@@ -120,7 +121,7 @@ for _name, _function in {"and": operator.and_, "or": operator.or_, "xor": operat
 rule("logical_not bitwise_not")(lambda x: ~x)
 
 
-@rule("_to_copy", typed=True)
+@rule("_to_copy prims::convert_element_type", typed=True)
 def converted(dtype: DType, x: Traced, *_: Any) -> Any:
     if dtype != x.dtype and not is_float(dtype):
         raise TypeError(f"it converts to {dtype}")
