@@ -42,13 +42,19 @@ class Filter(NamedTuple):
 
     @property
     def positions(self) -> int:
-        return sum(self.outputs + len(taps) - 1 for taps in self.phases)
+        return self.kernel + (self.outputs - 1) * _phase_count(self)
 
     @property
     def points(self) -> int:
         """In the largest phase that is transformed. Rounding errors grow with them."""
         taps = len(self.phases[0])
         return 1 if 1 in (self.outputs, taps) else self.outputs + taps - 1
+
+
+@functools.lru_cache(maxsize=4096)
+def _phase_count(shape: Filter) -> int:
+    """Planning a layer asks this hundreds of times."""
+    return len(shape.phases)
 
 
 class Transforms(NamedTuple):

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from lanewise.core.toom_cook import Filter
@@ -109,7 +108,7 @@ def _frontier(kernel: int, stride: int) -> list[Filter]:
     return [Filter(1, kernel, stride, kernel), *fewest.values()]
 
 
-def filters_for(axes: tuple[Axis, ...]) -> Iterator[tuple[Filter, ...]]:
+def filters_for(axes: tuple[Axis, ...]) -> list[tuple[Filter, ...]]:
     if any(
         axis.is_transposed
         or max(axis.overhang) >= axis.extent
@@ -117,12 +116,18 @@ def filters_for(axes: tuple[Axis, ...]) -> Iterator[tuple[Filter, ...]]:
         or 1 not in (axis.stride, axis.dilation)
         for axis in axes
     ):
-        return
-    for filters in itertools.product(*(_frontier(axis.kernel, axis.stride) for axis in axes)):
+        return []
+    return _accurate_filters(tuple((axis.kernel, axis.stride) for axis in axes))
+
+
+@functools.lru_cache(maxsize=256)
+def _accurate_filters(windows: tuple[tuple[int, int], ...]) -> list[tuple[Filter, ...]]:
+    def is_accurate(filters: tuple[Filter, ...]) -> bool:
         points = sorted(shape.points for shape in filters if shape.points > 1)
-        is_accurate = points and (points[-1] <= _MOST_POINTS[len(points)] or points == [4, 4, 6])
-        if is_accurate and math.prod(shape.positions for shape in filters) <= _MOST_POSITIONS:
-            yield filters
+        return bool(points) and (points[-1] <= _MOST_POINTS[len(points)] or points == [4, 4, 6])
+
+    accurate = filter(is_accurate, itertools.product(*itertools.starmap(_frontier, windows)))
+    return [filters for filters in accurate if math.prod(shape.positions for shape in filters) <= _MOST_POSITIONS]
 
 
 def count_tiles(axes: tuple[Axis, ...], filters: tuple[Filter, ...]) -> tuple[int, ...]:
