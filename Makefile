@@ -1,5 +1,6 @@
-# Needs only Python 3.11 or later. `make peers`, `make bench` and `make chart` also need micromamba.
-PYTHON ?= python3
+# `make demo` needs only Python 3.14 or later. The tests need the one in .python-version, since scikit-image and
+# ONNX Runtime have no build for a later one. `make peers`, `make bench` and `make chart` also need micromamba.
+PYTHON ?= $(shell python$(file < .python-version) -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
 VENV ?= .venv
 SUITES ?= all
 BOARDS ?=
@@ -42,7 +43,7 @@ lint: $(VENV)/.installed-lint $(VENV)/.installed-onnx
 qemu: | $(BIN)/pip
 	scripts/fetch-qemu $(BIN)
 
-peers: $(ONEDNN)/lib/libdnnl.so $(VENV)/.torch $(VENV)/.installed-examples $(VENV)/.installed-bench
+peers: $(ONEDNN)/lib/libdnnl.so $(VENV)/.installed-torch $(VENV)/.installed-examples $(VENV)/.installed-bench
 
 bench: peers
 	$(BIN)/python -m benchmarks $(SUITES)
@@ -55,7 +56,7 @@ bench-riscv: $(VENV)/.installed-cross qemu
 
 # pip is the last thing that venv writes, so an interrupted attempt is made again.
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11+: set PYTHON=...")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Needs Python 3.14+: set PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
@@ -64,10 +65,6 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	$(INSTALL) --editable '.[$*]'
-	@touch $@
-
-$(VENV)/.torch: | $(BIN)/pip
-	$(INSTALL) torch==2.13.0 transformers
 	@touch $@
 
 $(ONEDNN)/lib/libdnnl.so:

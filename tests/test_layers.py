@@ -111,7 +111,7 @@ def test_new_sizes_and_weights_need_no_new_kernel(empty_cache):
         lw.Conv(weight, padding=1)(x.transpose(0, 3, 1, 2))
         return set(empty_cache.iterdir())
 
-    compiled = convolve(1, 14)
+    compiled = convolve(1, 19)  # a smaller image may take another Winograd filter
     assert compiled and convolve(3, 14) == convolve(2, 19) == compiled
 
 
