@@ -34,7 +34,7 @@ fuzz: $(VENV)/.installed-test $(VENV)/.installed-cross qemu
 conformance: $(VENV)/.installed-onnx
 	$(BIN)/python tests/support/onnx_conformance.py
 
-lint: $(VENV)/.installed-lint $(VENV)/.installed-onnx
+lint: $(VENV)/.installed-lint $(VENV)/.installed-onnx $(VENV)/.installed-torch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src

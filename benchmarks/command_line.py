@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import lanewise as lw
 from benchmarks import (
@@ -32,12 +31,10 @@ from benchmarks.contest import QUICK, Pace, WrongResultError
 from benchmarks.disturbance import BusyMachineError
 from benchmarks.onednn.library import NotInstalledError
 from benchmarks.report import Report
+from benchmarks.scoreboard import Labelled
 from benchmarks.suites import Suite
 from lanewise.cli.problem_strings import Options
 
-_Case = TypeVar(
-    "_Case", side_by_side.Case, conversions.Case, models.Case, compiled_models.Case, pullbacks.Case, survey.Case
-)
 _PROBLEM_OPTIONS = ("mb", "alg", "stag", "dtag")
 _SUITES = suites.SUITES | convolutions.SUITES | gradients.SUITES
 _SUMMARIES = {
@@ -152,7 +149,7 @@ def _run_layers(arguments: argparse.Namespace, report: Report, pace: Pace) -> No
     side_by_side.run(suite, cases, report, pace, arguments.unaligned)
 
 
-def _sample(cases: Iterable[_Case], arguments: argparse.Namespace) -> list[_Case]:
+def _sample[Case: Labelled](cases: Iterable[Case], arguments: argparse.Namespace) -> list[Case]:
     """Every Nth of each family, so that no N skips one."""
     seen, chosen = Counter(), []
     for case in cases:

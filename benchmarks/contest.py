@@ -42,18 +42,18 @@ class Contestant(NamedTuple):
     part: slice = slice(None)  # of the whole answer, that `result` gives
 
     @classmethod
-    def returning_result(cls, name: str, call: Callable[[], np.ndarray]) -> "Contestant":
+    def returning_result(cls, name: str, call: Callable[[], np.ndarray]) -> Contestant:
         return cls(name, call, call)
 
     @classmethod
-    def filling(cls, name: str, call: Callable[[], object], out: np.ndarray) -> "Contestant":
+    def filling(cls, name: str, call: Callable[[], object], out: np.ndarray) -> Contestant:
         def result() -> np.ndarray:
             call()
             return out
 
         return cls(name, call, result)
 
-    def without_state(self, problem: RecurrentProblem) -> "Contestant":
+    def without_state(self, problem: RecurrentProblem) -> Contestant:
         """For one whose result is a recurrent network's outputs alone."""
         outputs = slice(problem.steps * problem.batch * problem.network.y_size)
         return self._replace(result=lambda: self.result().ravel(), part=outputs)

@@ -7,19 +7,16 @@ import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 _ATTEMPTS = 3
 _MOST_WAITING = 0.25  # of the elapsed time; a quiet machine gives under 0.05
-
-_Result = TypeVar("_Result")
 
 
 class BusyMachineError(Exception):
     pass
 
 
-def undisturbed(measure: Callable[[], _Result]) -> _Result:
+def undisturbed[Result](measure: Callable[[], Result]) -> Result:
     for _ in range(_ATTEMPTS):
         start, waited = time.perf_counter(), _seconds_waited_for_a_core()
         result = measure()

@@ -5,14 +5,13 @@ import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from benchmarks import random_shapes
 from lanewise.cli.problem_strings import Options, parse, read_batch
 from lanewise.core.problems import Problem
 
 _FOLDER = Path(__file__).parent / "layers"
-_Result = TypeVar("_Result")
 
 
 class Layer(NamedTuple):
@@ -56,7 +55,7 @@ def _layer(driver: str, text: str, options: Options) -> Layer:
     return Layer(entry.problem, text, entry.repeats)
 
 
-def _with_first_that_fits(drivers: Sequence[str], read: Callable[[str], _Result]) -> _Result:
+def _with_first_that_fits[Result](drivers: Sequence[str], read: Callable[[str], Result]) -> Result:
     """The notation tells the drivers apart, so the user need not name one."""
     complaints = []
     for driver in drivers:

@@ -5,7 +5,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import geometric_mean
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from benchmarks.contest import QUICK, Contestant, Pace, UnsupportedError, WrongResultError, race
 from benchmarks.disturbance import BusyMachineError
@@ -19,9 +19,6 @@ class Labelled(Protocol):
     family: str  # cases that share a geometric mean
     label: str
     repeats: int  # how often its network has it
-
-
-_Case = TypeVar("_Case", bound=Labelled)
 
 
 class Heat(NamedTuple):
@@ -49,10 +46,10 @@ class Scoreboard:
     def __init__(self, report: Report, pace: Pace) -> None:
         self.report, self.pace = report, pace
 
-    def run(self, cases: Sequence[_Case], prepare: Callable[[_Case], Heat]) -> None:
+    def run[Case: Labelled](self, cases: Sequence[Case], prepare: Callable[[Case], Heat]) -> None:
         self._show(cases, self._scores(cases, prepare, self.pace))
 
-    def rank(self, cases: Sequence[_Case], prepare: Callable[[_Case], Heat]) -> None:
+    def rank[Case: Labelled](self, cases: Sequence[Case], prepare: Callable[[Case], Heat]) -> None:
         """Among hundreds of quick timings the worst owe much to noise, so fresh and longer ones replace them."""
         if not self.pace.rounds:
             return self.run(cases, prepare)
@@ -63,7 +60,9 @@ class Scoreboard:
         latest = {score.case: score for score in (*scores, *self._scores(worst, prepare, self.pace))}
         self._show(cases, sorted(latest.values(), key=_SPEEDUP))
 
-    def _scores(self, cases: Sequence[_Case], prepare: Callable[[_Case], Heat], pace: Pace) -> Iterator[Score]:
+    def _scores[Case: Labelled](
+        self, cases: Sequence[Case], prepare: Callable[[Case], Heat], pace: Pace
+    ) -> Iterator[Score]:
         for case in cases:
             try:
                 heat = prepare(case)

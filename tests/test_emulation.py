@@ -209,7 +209,7 @@ def test_an_interrupted_call_ends_its_guest_and_the_next_call_works():
 def is_running(pid):
     try:
         return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return False
 
 

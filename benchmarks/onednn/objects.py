@@ -98,15 +98,15 @@ class Memory(NamedTuple):
     buffer: np.ndarray
 
     @classmethod
-    def over(cls, array: Stored) -> "Memory":
+    def over(cls, array: Stored) -> Memory:
         return cls(layout_of(array), memory_of(array))
 
     @classmethod
-    def allocate(cls, layout: Handle) -> "Memory":
+    def allocate(cls, layout: Handle) -> Memory:
         """From the allocator that serves lanewise's arrays, so that alignment and page sizes match."""
         return cls(layout, Tensor((-(-load().dnnl_memory_desc_get_size(layout) // 4),)).empty())
 
-    def copy_to(self, destination: "Memory") -> None:
+    def copy_to(self, destination: Memory) -> None:
         descriptor = reorder_descriptor(self.layout, destination.layout)
         Primitive(descriptor, {SOURCE: self, DESTINATION: destination}).run()
 

@@ -1,7 +1,5 @@
 """What the body of a `lanewise.kernel` computes with. Each function works on all the lanes of a vector."""
 
-from __future__ import annotations
-
 from lanewise.codegen import shuffles
 from lanewise.codegen.function import Variable
 from lanewise.codegen.kernel import Kernel

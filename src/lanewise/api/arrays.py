@@ -1,7 +1,5 @@
 """Turns what users pass into arrays that native code can read."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from array import array as packed_array

@@ -1,7 +1,5 @@
 """Fused attention."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import numbers

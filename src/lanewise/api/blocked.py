@@ -1,7 +1,5 @@
 """Arrays in blocked layouts, which strides cannot describe."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

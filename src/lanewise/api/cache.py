@@ -1,7 +1,5 @@
 """The kernel cache on disk."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from lanewise.codegen import disk_cache

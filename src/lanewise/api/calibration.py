@@ -1,7 +1,5 @@
 """Computes scales and zero points from the range of an array."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Exact instruction counts, which stand in for times on an emulated target."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from lanewise.api import settings

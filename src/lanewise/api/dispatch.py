@@ -4,8 +4,6 @@ A native call checks its own arguments. So the quick way is to try the one that 
 declines to normalise the arrays and look further.
 """
 
-from __future__ import annotations
-
 import functools
 import sys
 import time

@@ -3,8 +3,6 @@
 Each is written as a formula on expressions. `elementwise` adds `post`, `dtype` and `out`.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

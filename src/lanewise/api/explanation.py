@@ -1,7 +1,5 @@
 """Says what a call does, for `explain` and the verbose log."""
 
-from __future__ import annotations
-
 from lanewise.api.arrays import dtype_of
 from lanewise.api.preparation import Prepared
 from lanewise.api.settings import Settings

@@ -4,8 +4,6 @@ The formula is traced once for each kind of call. The largest array streams thro
 its layout, and the others are operands.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 import numbers

@@ -5,8 +5,6 @@ also takes `post`, an elementwise function of the result that is fused into the 
 to write the result into.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

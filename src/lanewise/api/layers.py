@@ -1,7 +1,5 @@
 """Layers: operators with their constants copied, and packed once."""
 
-from __future__ import annotations
-
 import inspect
 import weakref
 from collections.abc import Hashable, Sequence

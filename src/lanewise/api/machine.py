@@ -1,7 +1,5 @@
 """What this machine is, and the limits that it sets, measured with the current target and threads."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import time

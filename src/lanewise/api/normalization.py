@@ -1,12 +1,10 @@
 """Softmax, norms and reductions."""
 
-from __future__ import annotations
-
 import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -30,7 +28,6 @@ __all__ = [
     "softmax",
 ]
 
-Made = TypeVar("Made")
 
 _AFFINE_NAMES = {
     (has_weight, has_bias): ("weight",) * has_weight + ("bias",) * has_bias
@@ -39,7 +36,7 @@ _AFFINE_NAMES = {
 }
 
 
-def _remembered(make: Callable[..., Made]) -> Callable[..., Made]:
+def _remembered[Made](make: Callable[..., Made]) -> Callable[..., Made]:
     """Checking the options again would take longer than a small call."""
     cached = functools.lru_cache(maxsize=256, typed=True)(make)
 

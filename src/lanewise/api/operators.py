@@ -1,7 +1,5 @@
 """Builds operators from options as users spell them. Functions and layers share these."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from lanewise.core.problems import PoolKind

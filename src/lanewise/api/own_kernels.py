@@ -1,7 +1,5 @@
 """`kernel`: an operator of the user's own, in the language of lanewise's generators."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re

@@ -1,7 +1,5 @@
 """Makes the buffers that a plan derives from a layer's constants."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
 

@@ -1,7 +1,5 @@
 """From an operator and the forms of its arrays to a plan, and from a plan to a native call."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """From real values to a `Quantized`, and back."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arrays of narrow elements, with the scales and zero points that say what they stand for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 

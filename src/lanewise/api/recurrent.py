@@ -1,7 +1,5 @@
 """Recurrent networks. Parameters have PyTorch's names, and depth, directions and projection follow from them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

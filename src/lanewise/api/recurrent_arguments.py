@@ -1,7 +1,5 @@
 """Reads the arguments of a recurrent network, and splits its flat result."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any

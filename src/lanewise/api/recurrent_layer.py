@@ -1,7 +1,5 @@
 """What RNN, LSTM and GRU share."""
 
-from __future__ import annotations
-
 import functools
 import weakref
 from collections.abc import Hashable, Mapping

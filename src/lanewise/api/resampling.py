@@ -1,7 +1,5 @@
 """Transposed convolution, interpolation, concatenation and channel shuffles."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
 from typing import Any

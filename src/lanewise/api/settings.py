@@ -1,7 +1,5 @@
 """Threads, target and precision: from the environment, unless the program says otherwise."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Iterator

@@ -4,21 +4,17 @@ Reading a function's arguments takes longer than a small call does. But where it
 they were last time, and its arrays pass the native call's own check, all that would lead to the same place.
 """
 
-from __future__ import annotations
-
 import contextvars
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from lanewise.api.arrays import Array
 from lanewise.api.settings import current_scope
 from lanewise.runtime.native import NativeCall
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MOST_SHORTCUTS = 1024
 _IMMUTABLE = (int, float, str, type(None), np.number, np.bool_, np.dtype, type)
@@ -66,7 +62,7 @@ def _note(key: tuple[Any, ...], given: tuple[Any, ...], seen: Witnessed) -> None
         _shortcuts[key] = _Shortcut(seen.call, operator.itemgetter(*picked), kept)
 
 
-def with_shortcut(function: Function) -> Function:
+def with_shortcut[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function that never reads its arrays' values in Python."""
     ndarray = np.ndarray
 

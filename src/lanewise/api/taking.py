@@ -1,7 +1,5 @@
 """Lookups by index."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Shows the thread pool to threadpoolctl, through which scikit-learn, joblib and others keep pools from fighting."""
 
-from __future__ import annotations
-
 import threadpoolctl
 
 from lanewise.api import settings

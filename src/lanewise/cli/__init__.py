@@ -1,7 +1,5 @@
 """The `lanewise` command, and the problem strings, workloads and timing that benchmarks share with it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import click

@@ -1,7 +1,5 @@
 """Times a problem against what this machine can do or, on an emulated target, counts its instructions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext

@@ -1,7 +1,5 @@
 """Compares every way to compute a problem with the reference."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

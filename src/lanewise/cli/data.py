@@ -1,7 +1,5 @@
 """Seeded arrays of any type and layout, and how far a result is from the right answer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -42,7 +40,7 @@ class Tensor(NamedTuple):
         flat = raw[start : start + self.nbytes].view(numpy_dtype(self.dtype))
         if layout.blocks:
             return lw.Blocked(flat, self.shape, layout.tag)
-        return flat.reshape([self.shape[axis] for axis in layout.order]).transpose(np.argsort(layout.order))
+        return flat.reshape([self.shape[axis] for axis in layout.order]).transpose(np.argsort(layout.order).tolist())
 
     def unwritten(self) -> Stored:
         """Full of NaN where the type has one, so that an element that is never written counts as a miss."""

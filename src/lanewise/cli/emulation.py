@@ -1,7 +1,5 @@
 """What this machine can emulate, and whether it has the tools for that."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from lanewise.runtime import toolchain

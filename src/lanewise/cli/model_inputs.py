@@ -1,7 +1,5 @@
 """A model's inputs, read from files or generated, and its outputs written to one."""
 
-from __future__ import annotations
-
 import os
 import re
 import tokenize
@@ -62,7 +60,7 @@ def _read(text: str, names: Sequence[str]) -> list[tuple[str, Array]]:
         with open(path, "rb") as stream:
             loaded = np.load(stream, allow_pickle=False)
             arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError, NotImplementedError):
+    except ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError, NotImplementedError:
         raise ValueError(f"{path} is truncated, or not a .npy or .npz file of numbers") from None
     if name and len(arrays) != 1:
         raise ValueError(f"{path} holds {len(arrays)} arrays; to use them by their names, leave out {name}=")

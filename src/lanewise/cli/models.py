@@ -1,7 +1,5 @@
 """What `run` and `export` do with an ONNX model."""
 
-from __future__ import annotations
-
 import functools
 import json
 import math

@@ -1,7 +1,5 @@
 """Reads problems in the notation of benchdnn, oneDNN's test and benchmark program."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

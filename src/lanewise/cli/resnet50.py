@@ -1,7 +1,5 @@
 """The distinct layers of ResNet-50 v1.5 on one 224×224 image."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 

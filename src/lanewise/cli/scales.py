@@ -1,7 +1,5 @@
 """The scales of a quantised product, chosen so that its sums are near 1 and its result fills its type."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

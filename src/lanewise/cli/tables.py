@@ -1,9 +1,7 @@
 """Results for people to read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -17,12 +15,10 @@ from lanewise.cli.problem_strings import Entry, abbreviate, variant
 from lanewise.core.problems import TYPES
 from lanewise.runtime.toolchain import INSTALL_LINKER, INSTALL_QEMU
 
-Item = TypeVar("Item")
-
 _LIMIT_HEADINGS = {"GFLOP/s": "of peak", "GOP/s": "of peak", "GB/s": "of copy"}
 
 
-def with_progress(items: Sequence[Item]) -> Iterator[Item]:
+def with_progress[Item](items: Sequence[Item]) -> Iterator[Item]:
     console = _console(stderr=True)
     if len(items) < 2 or not console.is_interactive:
         yield from items

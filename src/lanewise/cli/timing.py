@@ -1,7 +1,5 @@
 """Times calls on a machine that other work may disturb."""
 
-from __future__ import annotations
-
 import math
 import statistics
 import time

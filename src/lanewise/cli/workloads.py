@@ -1,7 +1,5 @@
 """Turns a problem into seeded arrays, the calls that compute it, and the right answer."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """From a traced module to an object file, and from an object file to callable addresses."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import os

@@ -3,8 +3,6 @@
 They round once, to nearest even, and keep subnormals. An integer saturates, and takes NaN as 0.
 """
 
-from __future__ import annotations
-
 from lanewise.codegen.types import BF16, F16, F32, F64, I32, I64, Type
 from lanewise.codegen.values import Value, select
 from lanewise.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType

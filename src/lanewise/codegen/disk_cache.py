@@ -1,7 +1,5 @@
 """Object files on disk. The cache is disposable: any entry may be missing or damaged, and any write may fail."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os

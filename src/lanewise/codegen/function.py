@@ -1,7 +1,5 @@
 """Builds LLVM functions by tracing Python: a Python loop unrolls, and `k.range` emits a loop."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -4,8 +4,6 @@ Integers of a spec that are wrapped in `Runtime` reach the generator as traced v
 serves all their values. Everything else is a compile-time constant.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Finds a kernel's machine code in memory, on disk, or by compiling it."""
 
-from __future__ import annotations
-
 import functools
 
 from lanewise.codegen import disk_cache

@@ -1,7 +1,5 @@
 """Reads at indices that are known only when the kernel runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from lanewise.codegen.conversions import decode

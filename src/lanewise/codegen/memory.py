@@ -1,7 +1,5 @@
 """Typed loads and stores. They own tails and strides, and never touch an element that they were not asked for."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

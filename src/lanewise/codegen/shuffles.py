@@ -1,7 +1,5 @@
 """Moves between lanes: permutations, register transposes and reductions across lanes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Pointers to elements of any type, which load and store the type that the kernel computes in."""
 
-from __future__ import annotations
-
 from lanewise.codegen.conversions import decode, encode, storage_of
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import Type

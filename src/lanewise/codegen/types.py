@@ -1,7 +1,5 @@
 """The types of traced values."""
 
-from __future__ import annotations
-
 import struct
 from typing import Literal, NamedTuple
 

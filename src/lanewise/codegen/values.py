@@ -3,8 +3,6 @@
 The free functions take both, so one formula serves a planner and a kernel.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 

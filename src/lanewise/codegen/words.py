@@ -1,7 +1,5 @@
 """Multiply-adds on words: 32-bit lanes that each hold a few neighbouring narrow elements."""
 
-from __future__ import annotations
-
 from lanewise.codegen.types import BF16, F32, I32, Type
 from lanewise.codegen.values import Value, unify
 from lanewise.targets import WordProduct

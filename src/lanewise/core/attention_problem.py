@@ -1,7 +1,5 @@
 """What a call of attention computes, apart from its data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 

@@ -1,7 +1,5 @@
 """The element types, described by their bits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 

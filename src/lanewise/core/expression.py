@@ -1,7 +1,5 @@
 """Traces a Python function of the result into an elementwise program."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The backward passes of problems. Each has its forward problem's sizes and string, and a driver of its own."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 

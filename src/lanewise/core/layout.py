@@ -1,7 +1,5 @@
 """Memory layouts and their format tags. An order lists the logical axes from outermost in memory to innermost."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """What a call computes, apart from its data. `str(problem)` is its benchdnn problem string."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Protocol

@@ -1,7 +1,5 @@
 """Elementwise programs: the one form behind elementwise functions and `post`."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

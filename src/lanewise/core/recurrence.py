@@ -1,7 +1,5 @@
 """Recurrent networks as plain values: what follows from their parameters' names, and what a call computes."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The problems of reductions, softmax and the norms. `str(problem)` is its benchdnn problem string."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 

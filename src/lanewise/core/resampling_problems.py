@@ -1,7 +1,5 @@
 """What the operators that enlarge, join and permute tensors compute. `str(problem)` is as benchdnn spells it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal

@@ -1,7 +1,5 @@
 """How many scales a quantised array has: one, one for each index of an axis, or one for each group along it."""
 
-from __future__ import annotations
-
 
 def scale_shape(shape: tuple[int, ...], axis: int | None, group_size: int | None) -> tuple[int, ...]:
     if axis is None:

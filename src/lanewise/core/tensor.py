@@ -1,7 +1,5 @@
 """Views of the arrays of a call, as planners see them: shapes and strides, but no data."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Derives Winograd's minimal filters: `outputs = after @ ((weights @ kernel) * (before @ inputs))`."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """How a sliding window moves along each spatial axis."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Sequence

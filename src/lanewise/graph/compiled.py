@@ -1,7 +1,5 @@
 """Runs the passes over a graph, and makes one native call of it."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

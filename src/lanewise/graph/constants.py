@@ -1,7 +1,5 @@
 """Constant folding. A node that depends on no input is computed only when a step or a missing packing needs it."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import weakref

@@ -1,7 +1,5 @@
 """Writes a layer or a jitted function out for use from C."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Reads shapes and indices as NumPy does."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import operator

@@ -1,7 +1,5 @@
 """`jit`: a function of lanewise calls, traced once for each kind of arguments."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

@@ -1,7 +1,5 @@
 """Plans each call as if it stood alone, and joins their steps into one plan."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence

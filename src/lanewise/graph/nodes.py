@@ -13,8 +13,6 @@
 A node has no layout. `post` and the bias are elementwise nodes like any other, until fusion.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import Counter

@@ -1,7 +1,5 @@
 """The NumPy functions that take traced arrays."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
 import operator

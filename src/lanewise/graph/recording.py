@@ -1,7 +1,5 @@
 """Takes a call apart into nodes: its operator, its scales, its bias, and each operation of its `post`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 
@@ -32,7 +30,7 @@ def applied(operator: Operator, arguments: Sequence[Node], like: Node) -> Node |
     recipe = Recipe(operator, IDENTITY, tuple(range(len(arguments))), None, (), None, like.dtype)
     try:
         job = checked(recipe, tuple([dense_form(each.dtype, each.shape) for each in arguments]))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     fits = job.outcome.shape == like.shape and job.real == like.real
     return Node("apply", tuple(arguments), like.shape, like.dtype, operator, like.real) if fits else None

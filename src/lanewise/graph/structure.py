@@ -1,7 +1,5 @@
 """Takes the arrays out of nested arguments and results, and puts others in their place."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
 import operator

@@ -1,7 +1,5 @@
 """The array that a function sees while it is traced."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import weakref

@@ -1,7 +1,5 @@
 """Nodes that only change how memory is read, and what each does to strides."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

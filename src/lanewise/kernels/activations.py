@@ -1,7 +1,5 @@
 """The activations that are more than one math function, and their derivatives. At an infinity each gives its limit."""
 
-from __future__ import annotations
-
 import math
 
 from lanewise.codegen.values import Value, minimum

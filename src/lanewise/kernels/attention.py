@@ -4,8 +4,6 @@ Keys go by in blocks. Each query keeps its highest score so far, and its sums of
 relative to that peak. When the peak rises, the sums are scaled down.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

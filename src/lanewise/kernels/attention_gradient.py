@@ -5,8 +5,6 @@ key, and finds each query's totals. The second makes them the gradients of the s
 product is computed twice, and memory grows only with the number of keys.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ Scores and sums are kept transposed, a panel of queries wide. So tiles broadcast
 and the softmax needs no sum across lanes.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple

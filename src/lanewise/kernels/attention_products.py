@@ -1,7 +1,5 @@
 """Products of blocks in scratch memory, for the gradients of attention."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel

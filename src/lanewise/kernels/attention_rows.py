@@ -4,8 +4,6 @@ A row is one query of one head. All the rows that share their keys meet each key
 keys are cut into parts for several threads, so a second step merges what the parts leave in the workspace.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

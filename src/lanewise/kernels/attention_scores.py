@@ -1,7 +1,5 @@
 """A block of scores, kept transposed: a line for each key, with lanes along a panel of queries."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

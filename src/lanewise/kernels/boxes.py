@@ -1,7 +1,5 @@
 """Moves a box of an image between an array in any layout and scratch memory, where it is dense with channels last."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

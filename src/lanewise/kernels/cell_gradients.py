@@ -4,8 +4,6 @@
 other name is a part of the step's row of gradients. A gate's is taken before its activation.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ the factor "inner", and a GRU's also hands it the update gate, in the place of "
 what the gradients need, and go to the tape if there is one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

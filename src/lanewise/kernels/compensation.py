@@ -3,8 +3,6 @@
 Both add one number to each element of `a`, and so that number times the sum of a column of `b` to each result.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

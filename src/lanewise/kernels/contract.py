@@ -1,7 +1,5 @@
 """The contraction kernel: it walks blocks of `b`, and multiplies each by tiles of rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple

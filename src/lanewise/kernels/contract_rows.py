@@ -3,8 +3,6 @@
 Pixels are grouped by which of their taps lie in the input, so padding is never multiplied.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Rows are the output pixels of a window that slides over `a`. So this is a convol
 and a matrix product when the window has one tap.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, Literal, NamedTuple
 

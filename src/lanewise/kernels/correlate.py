@@ -3,8 +3,6 @@
 Each tap meets only the pixels at which it lies in the input, so padding is never multiplied.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

@@ -3,8 +3,6 @@
 Rows and columns are channels. The pixels are cut into chunks, and the chunks into splits, each with results of its own.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, Literal, NamedTuple
 

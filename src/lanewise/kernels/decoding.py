@@ -1,7 +1,5 @@
 """Turns the quantised second factor of a product into real numbers, in registers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

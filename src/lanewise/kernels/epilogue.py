@@ -1,11 +1,9 @@
 """The end of every kernel: an elementwise program applied to the result, in registers, and the store."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View
 from lanewise.codegen.memory import Pointer
@@ -18,7 +16,6 @@ MAX_UNROLLED_PROGRAM = 16
 """A longer program is traced once, in a loop, and not for each vector of a tile."""
 _MAX_INTERLEAVED_PROGRAM = 64
 _LEAVES = ("result", "operand", "number", "constant")
-_Item = TypeVar("_Item")
 
 
 class Epilogue(NamedTuple):
@@ -111,7 +108,7 @@ def _evaluate(operation: str, *inputs: Value) -> Value:
     return evaluate(operation, list(inputs))
 
 
-def batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+def batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """Lazily, since giving an item may trace code."""
     remaining = iter(items)
     return iter(lambda: list(itertools.islice(remaining, size)), [])

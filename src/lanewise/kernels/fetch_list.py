@@ -1,7 +1,5 @@
 """A list of memory that a kernel will read next, which it prefetches a little at a time between its tiles."""
 
-from __future__ import annotations
-
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.memory import CACHE_LINE, Pointer
 from lanewise.codegen.types import ADDRESS, I8, I64

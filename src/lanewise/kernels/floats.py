@@ -3,8 +3,6 @@
 Everything here takes scalars or vectors of float32 or float64, and is right with or without a fused multiply-add.
 """
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Running sums, maxima and sums of products, in registers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from functools import partial

@@ -1,7 +1,5 @@
 """Multiplies a small grid of vectors by a constant matrix along each of its axes."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Copies sequences with zeros after their ends, where they may hold what a zero gradient would not cancel."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of

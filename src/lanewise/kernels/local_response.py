@@ -1,7 +1,5 @@
 """Local response normalisation: each element over a power of the sum of squares of the channels around it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 

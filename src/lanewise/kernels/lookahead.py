@@ -3,8 +3,6 @@
 Memory gives a core only a few bytes a cycle, so the fetching is spread evenly over all the tiles that use a block.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

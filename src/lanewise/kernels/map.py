@@ -1,7 +1,5 @@
 """Elementwise kernels: copies, elementwise programs, and transposes."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of

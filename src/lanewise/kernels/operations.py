@@ -1,7 +1,5 @@
 """What each operation of an elementwise program does to a vector."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import NamedTuple

@@ -4,8 +4,6 @@ For one output row, tiles multiply the input rows by every tap along the width, 
 and tap. Each phase of the output is then a sum of shifted lines.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from operator import add

@@ -1,7 +1,5 @@
 """Runs a user's kernel once for each place along the leading axes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

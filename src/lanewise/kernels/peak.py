@@ -1,7 +1,5 @@
 """A loop of nothing but multiply-adds, to measure what the CPU can do."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View

@@ -1,7 +1,5 @@
 """Quantises rows to int8, each with the scale that takes its largest magnitude to 127."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of

@@ -1,7 +1,5 @@
 """The recurrent kernel. It walks blocks of units, multiplies each by tiles of rows, and runs the formula on them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple

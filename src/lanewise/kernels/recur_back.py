@@ -1,7 +1,5 @@
 """The recurrent kernel, run back through time. It leaves the gradients of every step's products."""
 
-from __future__ import annotations
-
 from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.values import Index, Truth, Value, select

@@ -1,7 +1,5 @@
 """Describes a recurrence: steps that each multiply the state by packed weights, and run a cell's formula."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from lanewise.codegen.kernel import View

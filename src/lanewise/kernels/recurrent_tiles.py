@@ -1,7 +1,5 @@
 """Multiplies a tile of rows by the weights of one block of units."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

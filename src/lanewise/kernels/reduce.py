@@ -1,7 +1,5 @@
 """Reduce, then map: takes a statistic of each group of elements, and writes it or maps the group with it."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator, Sequence

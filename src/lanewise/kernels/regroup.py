@@ -4,8 +4,6 @@ A vector then spans several axes. A tile is a box that is made of such vectors b
 destination: it is loaded in the one way, shuffled in registers, and stored in the other.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple

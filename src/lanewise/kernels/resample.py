@@ -3,8 +3,6 @@
 A task first lists, for each of its outputs along each axis, the one or two inputs that it reads, and their weights.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce

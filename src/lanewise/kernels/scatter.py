@@ -4,8 +4,6 @@ A task owns a box of inputs, and visits in order all the outputs that read it, s
 Lanes lie along the channels, and other layouts are transposed in cache.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ Input `i` adds to outputs `i * stride - before + tap * dilation`. Outputs that l
 share their taps, and read the input as an ordinary window of stride 1 does, so no zero is ever inserted.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -4,8 +4,6 @@ A statistic is a coroutine. It yields a `Pass` over the group, is sent that pass
 So a kernel can run several in step, whichever way its lanes lie.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Generator, Sequence

@@ -1,7 +1,5 @@
 """A window's way along one spatial axis, as a kernel walks it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Copies the parts of an array that indices name, adds parts back there, and finds indices that are out of range."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.codegen.kernel import Kernel, View, offset_of

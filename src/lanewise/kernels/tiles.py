@@ -1,7 +1,5 @@
 """The register tiles of a product. Each sums over runs of depth."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce

@@ -3,8 +3,6 @@
 Each reads a matrix whose rows are contiguous or nearly so, a square of lanes by lanes at a time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

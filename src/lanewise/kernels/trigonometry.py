@@ -1,7 +1,5 @@
 """Sine and cosine, of arguments of any size."""
 
-from __future__ import annotations
-
 import functools
 import math
 import struct

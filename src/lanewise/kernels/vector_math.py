@@ -4,8 +4,6 @@ Each bound is in units in the last place, holds over the whole range, subnormals
 a fused multiply-add. Zeros, infinities and NaN give what C's functions give.
 """
 
-from __future__ import annotations
-
 import math
 
 from lanewise.codegen.types import F64, I32

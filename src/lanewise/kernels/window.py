@@ -3,8 +3,6 @@
 There are three forms, whose lanes lie along the channels, along the width, or inside the window.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

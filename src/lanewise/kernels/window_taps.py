@@ -1,7 +1,5 @@
 """Walks the windows of a pool for its gradient: where each tap reads the input, and where it adds to a box of sums."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The register tile of a sliding window: neighbouring outputs along one axis, which share what they load."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple

@@ -4,8 +4,6 @@ The transforms mix all of a tile's inputs, so one that dwarfs its neighbours wou
 whose windows do not hold it. Such a tile, and one with a result that is not finite, is computed directly instead.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence

@@ -5,8 +5,6 @@ taps. A value near the border then leaves its rounding error, or its NaN, in tap
 an alarm if its sums dwarf one of its taps, and the direct kernel does the work again.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The matrix products of the Winograd kernel, one for each position."""
 
-from __future__ import annotations
-
 import itertools
 
 from lanewise.codegen.kernel import Kernel

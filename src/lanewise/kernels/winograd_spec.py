@@ -4,8 +4,6 @@ A tile is a small box of outputs. Its inputs are transformed into one row of cha
 position is a matrix product of its own, and the products are transformed back.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

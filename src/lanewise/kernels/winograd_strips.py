@@ -1,7 +1,5 @@
 """Walks the tiles of Winograd's filters by strips, which are a few neighbouring tiles along the width."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

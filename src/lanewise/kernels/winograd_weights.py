@@ -1,7 +1,5 @@
 """Transforms packed weights for the Winograd kernel."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The onnx package's interface for backends, which its conformance tests use."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -32,7 +30,7 @@ class Backend(base.Backend):
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         try:
             return cls.supports_device(device) and bool(InferenceSession(model))
-        except (InvalidModelError, UnsupportedModelError):
+        except InvalidModelError, UnsupportedModelError:
             return False
 
     @classmethod

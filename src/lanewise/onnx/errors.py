@@ -1,7 +1,5 @@
 """Why a model is refused."""
 
-from __future__ import annotations
-
 
 class InvalidModelError(ValueError):
     """The file is truncated, or contradicts itself or the ONNX standard."""

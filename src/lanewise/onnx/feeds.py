@@ -1,7 +1,5 @@
 """A model's inputs and outputs as users see them, and the checks on what is fed."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

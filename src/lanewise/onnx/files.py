@@ -3,8 +3,6 @@
 Protobuf would hold each weight twice more, so large ones are taken out of the stream before it is parsed.
 """
 
-from __future__ import annotations
-
 import functools
 import io
 import math

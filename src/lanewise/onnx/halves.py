@@ -1,7 +1,5 @@
 """Keeps float16 values in float32 from node to node, as ONNX Runtime does. Models rely on it: a square overflows."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 

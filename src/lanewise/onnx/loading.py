@@ -1,7 +1,5 @@
 """Turns a model into a flat list of checked nodes. Functions, the model's and the standard's, are expanded."""
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence

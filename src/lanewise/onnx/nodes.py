@@ -1,7 +1,5 @@
 """A checked model's nodes, and how one is evaluated. Values are named by numbers, across all of a model's scopes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 

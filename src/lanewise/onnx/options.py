@@ -1,7 +1,5 @@
 """The names that programs written for ONNX Runtime use to set up a session. Only the number of threads matters."""
 
-from __future__ import annotations
-
 import enum
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Puts a graph's nodes in an order in which each follows those that it reads."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import Container, Iterator, Sequence
 

@@ -4,8 +4,6 @@ Kernels read packed copies, so a weight is needed again only if a new shape pack
 model wait in a nameless temporary file, which costs no memory and, unlike the model's own, cannot change.
 """
 
-from __future__ import annotations
-
 import os
 import tempfile
 import weakref

@@ -4,8 +4,6 @@ A value is a constant, which is computed here; or follows from shapes, and is co
 or is data. A node on data goes in the first stage of its kind that can have its inputs.
 """
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -3,8 +3,6 @@
 This is Python, not the onnx package's checker and shape inference, so that no damaged file reaches native code.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
@@ -98,7 +96,7 @@ class Schema:
                 text = definition.get_context_dependent_function_with_opset_version(
                     _nearest(versions, opset), node.SerializeToString(), protos
                 )
-            except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError):
+            except RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError:
                 return None
         elif versions := definition.function_opset_versions:
             text = definition.get_function_with_opset_version(_nearest(versions, opset))
@@ -120,7 +118,7 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
 def find_schema(domain: str, name: str, opset: int) -> Schema | None:
     try:
         return Schema(onnx.defs.get_schema(name, opset, domain))
-    except (onnx.defs.SchemaError, TypeError):
+    except onnx.defs.SchemaError, TypeError:
         return None
 
 

@@ -1,7 +1,5 @@
 """The interface that ONNX Runtime's users know."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence

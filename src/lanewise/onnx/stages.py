@@ -1,7 +1,5 @@
 """The two kinds of stage: a stretch of nodes that is one native call, and the NumPy steps between two of those."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 import threading

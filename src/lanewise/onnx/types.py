@@ -1,7 +1,5 @@
 """The types of values, spelled as ONNX's schemas spell them: `tensor(float)`, `seq(tensor(int64))`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

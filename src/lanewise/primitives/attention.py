@@ -1,7 +1,5 @@
 """Attention: checks the arguments, and picks the form whose lanes the number of queries fills."""
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The gradients of attention as an operator. Its result is flat: those of q, k and v, and then any of the mask."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

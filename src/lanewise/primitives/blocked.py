@@ -4,8 +4,6 @@ An index along a blocked axis is a number with several digits, and each digit ha
 a few boxes, whole blocks and then tails, and each box is an ordinary strided copy with one axis for each digit.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

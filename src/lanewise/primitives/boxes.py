@@ -1,7 +1,5 @@
 """What planners need to have boxes of images staged."""
 
-from __future__ import annotations
-
 from lanewise.codegen.memory import MAX_SHUFFLED_STRIDE
 from lanewise.core.tensor import Tensor
 from lanewise.kernels.boxes import Images

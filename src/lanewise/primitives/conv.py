@@ -1,7 +1,5 @@
 """Convolution: checks the arguments, and picks the kernel whose lanes the shape fills best."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The gradient of a convolution's weights. That of its input is a transposed convolution."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.core.dtypes import ARITHMETIC, promote, require

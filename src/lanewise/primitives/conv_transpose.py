@@ -1,7 +1,5 @@
 """Transposed convolution: checks the arguments, and picks a kernel. Each walks the output by phases."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ Chunks and splits fix the order of every sum, so they follow from the problem an
 channels look at the number of threads.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What the kernels of weight gradients share: their factors, how the sums are cut up, and where they go."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

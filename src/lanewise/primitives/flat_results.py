@@ -1,7 +1,5 @@
 """An operator with several results gives one flat array, in which they follow each other."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -4,8 +4,6 @@ A group that is long, or one of few, is cut into parts whose states a later step
 problem and the target, so the bits do not depend on the threads.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple

@@ -1,7 +1,5 @@
 """What the gradients of softmax, the norms and reductions take from each group of elements."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Nearest and linear interpolation."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 from typing import Any, NamedTuple

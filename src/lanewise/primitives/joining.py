@@ -1,7 +1,5 @@
 """Concatenation and channel shuffles, which are copies between views."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

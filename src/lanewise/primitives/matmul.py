@@ -1,7 +1,5 @@
 """Matrix products: `matmul` and `linear`."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

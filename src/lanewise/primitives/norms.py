@@ -1,7 +1,5 @@
 """Layer, RMS, group, batch and local response normalisation. The result has the type and the layout of x."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

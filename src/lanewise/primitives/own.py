@@ -1,7 +1,5 @@
 """A user's kernel: checks the arguments against its signature, and shares the leading axes between threads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Packs the second factor of a product into the panels that register tiles read."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 

@@ -1,7 +1,5 @@
 """The plan that measures the CPU's multiply-add peak."""
 
-from __future__ import annotations
-
 from lanewise.codegen.kernel import View
 from lanewise.core.dtypes import FLOAT32, WORD, DType
 from lanewise.kernels.peak import Peak, multiply_add_chains

@@ -1,7 +1,5 @@
 """What every primitive uses to put a plan together."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol

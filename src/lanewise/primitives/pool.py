@@ -1,7 +1,5 @@
 """Max, average and adaptive average pooling."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

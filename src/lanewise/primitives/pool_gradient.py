@@ -1,7 +1,5 @@
 """The gradients of pools and of interpolation."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

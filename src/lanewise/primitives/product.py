@@ -1,7 +1,5 @@
 """Plans the contraction kernel, for convolutions and matrix products alike."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Sequence

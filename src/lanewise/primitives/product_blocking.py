@@ -4,8 +4,6 @@ The tiling fixes the order of every sum, so it depends on the problem and the ta
 tasks looks at the number of threads.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

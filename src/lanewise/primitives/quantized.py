@@ -3,8 +3,6 @@
 A product takes its factors as they are where its kernels can. Any other argument is first made real.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Protocol, runtime_checkable
 

@@ -1,7 +1,5 @@
 """Recurrent networks as an operator. Its result is flat: any tape, y, the final h, and the final c."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Chooses the tiles of a recurrence, and how its work is shared between threads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The gradients of a recurrent network as an operator. Its result is flat: each wanted gradient in turn."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.core.dtypes import ARITHMETIC, promote, require

@@ -4,8 +4,6 @@ The recurrence runs back through time, and leaves a row of gradients for each st
 gradient is then one product or sum over all of those rows, so time and batch make one depth.
 """
 
-from __future__ import annotations
-
 import math
 
 from lanewise.codegen.kernel import Runtime

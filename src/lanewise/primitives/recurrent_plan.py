@@ -1,7 +1,5 @@
 """Plans a recurrent network: for each layer, one product of its inputs at all steps, and then the recurrence."""
 
-from __future__ import annotations
-
 import math
 
 from lanewise.codegen.kernel import Runtime

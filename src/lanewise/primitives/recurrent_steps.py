@@ -1,7 +1,5 @@
 """Plans the steps through time, forward or back: their memory, and how threads share them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """What a recurrent network keeps for its gradients. The layout is the same on every target."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.core.dtypes import FLOAT32, DType, promote

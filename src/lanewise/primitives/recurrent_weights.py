@@ -1,7 +1,5 @@
 """Packs a recurrent network's parameters as its kernel reads them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

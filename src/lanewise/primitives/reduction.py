@@ -1,7 +1,5 @@
 """Reductions and softmax."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Plans copies whose contiguous runs are short, as tiles that are shuffled in registers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

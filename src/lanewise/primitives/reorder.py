@@ -1,7 +1,5 @@
 """Copies between layouts, through an elementwise program."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Plans the scatter kernel, which adds each pixel of one image to the pixels of another that it came from."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Plans the window kernels, for pooling and for convolutions that mix few channels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

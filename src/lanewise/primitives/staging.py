@@ -1,7 +1,5 @@
 """Copies that bring an awkward array into a layout that a kernel can use."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence

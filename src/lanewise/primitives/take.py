@@ -1,7 +1,5 @@
 """Lookups along one axis, as in a table of embeddings."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Plans the Winograd kernel."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

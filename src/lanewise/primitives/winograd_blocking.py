@@ -3,8 +3,6 @@
 Costs are cycles on one core. Only the chunks look at the number of threads, and they do not change any sum.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Chooses and plans Winograd's filters for a weight gradient. Nothing here looks at the number of threads."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

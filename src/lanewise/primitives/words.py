@@ -1,7 +1,5 @@
 """Chooses the word instructions for a product of narrow types, and the types that its factors then take."""
 
-from __future__ import annotations
-
 import math
 
 from lanewise.core.dtypes import ARITHMETIC, BFLOAT16, FLOAT32, INT8, INT32, UINT8, WORD, DType, promote, require

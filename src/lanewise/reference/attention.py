@@ -1,7 +1,5 @@
 """Attention, a band of queries at a time, with the whole softmax of each."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -48,4 +46,4 @@ def _weighted_means(
     for key in np.flatnonzero(~is_finite):
         sums += np.where(seen[:, key, None], weights[:, key, None] * v[key], 0)
     totals = weights.sum(axis=1, keepdims=True)
-    return np.where(totals == 0, 0, sums / totals)
+    return np.asarray(np.where(totals == 0, 0, sums / totals))

@@ -1,7 +1,5 @@
 """Convolution as direct sums."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any

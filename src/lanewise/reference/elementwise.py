@@ -1,7 +1,5 @@
 """The elementwise functions, by name. They take float64 arrays, and give their limits at the infinities."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

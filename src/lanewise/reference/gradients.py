@@ -1,7 +1,5 @@
 """The gradients of convolutions, pools and interpolation."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -74,7 +72,7 @@ def interpolate_input(
         target = {"scale_factor": scale_factor[index - 2]} if scale_factor else {"size": rows.shape[-1]}
         positions = interpolate(np.arange(size)[None, None], **target, **options)[0, 0]
         spread, share = np.zeros((*rows.shape[:-1], size)), positions % 1
-        np.add.at(spread, (..., np.floor(positions).astype(int)), rows * (1 - share))  # type: ignore[arg-type]
-        np.add.at(spread, (..., np.ceil(positions).astype(int)), rows * share)  # type: ignore[arg-type]
+        np.add.at(spread, (..., np.floor(positions).astype(int)), rows * (1 - share))
+        np.add.at(spread, (..., np.ceil(positions).astype(int)), rows * share)
         result = np.moveaxis(spread, -1, index)
     return result

@@ -1,7 +1,5 @@
 """The flat buffer of any layout, by reshaping and transposing its indices. Values keep their bits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +18,7 @@ def to_buffer(x: NDArray[Any], tag: str) -> NDArray[Any]:
 
 
 def from_buffer(buffer: NDArray[Any], shape: Sequence[int], tag: str) -> NDArray[Any]:
-    return buffer[_places(shape, tag)[tuple(map(slice, shape))]]
+    return np.asarray(buffer[_places(shape, tag)[tuple(map(slice, shape))]])
 
 
 def _places(shape: Sequence[int], tag: str) -> NDArray[np.intp]:
@@ -31,4 +29,4 @@ def _places(shape: Sequence[int], tag: str) -> NDArray[np.intp]:
     axes, sizes = [*order, *(b.axis for b in blocks)], [*(counts[axis] for axis in order), *(b.size for b in blocks)]
     stored = np.arange(math.prod(sizes)).reshape(sizes)
     padded = [count * block for count, block in zip(counts, whole, strict=True)]
-    return stored.transpose(np.argsort(axes, kind="stable")).reshape(padded)
+    return stored.transpose(np.argsort(axes, kind="stable").tolist()).reshape(padded)

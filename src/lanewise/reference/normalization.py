@@ -1,7 +1,5 @@
 """Reductions, softmax and the norms."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +22,7 @@ def reduce(x: ArrayLike, operation: str, axis: Any = None, *, keepdims: bool = F
     if operation == "var":
         return reduce((x - reduce(x, "mean", axes, keepdims=True)) ** 2, "mean", axes, keepdims=keepdims)
     if operation == "mean":
-        return np.asarray(x.sum(axes, keepdims=keepdims) / size)
+        return np.asarray(np.add.reduce(x, axes, keepdims=keepdims) / size)
     if operation != "norm":
         return np.asarray(getattr(x, operation)(axes, keepdims=keepdims))
     if math.isinf(p):

@@ -1,7 +1,5 @@
 """Which taps and outputs of a window meet real input. Padding is never built, so it is never multiplied."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lanewise.core.window import Axis

@@ -1,7 +1,5 @@
 """Pooling. A window is a box, so its maximum, sum and tap count can be taken one axis at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Recurrent networks, one time step after another."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Transposed convolution as scattered sums, interpolation one axis at a time, and channel shuffles."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 from typing import Any

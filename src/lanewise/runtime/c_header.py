@@ -1,7 +1,5 @@
 """The C header of an exported object."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from string import Template

@@ -1,7 +1,5 @@
 """Counts the instructions that a plan executes, from qemu's log of every block that it runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Runs plans for a foreign target in a qemu process, which stays for the next call."""
 
-from __future__ import annotations
-
 import atexit
 import fcntl
 import mmap

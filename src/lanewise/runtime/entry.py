@@ -4,8 +4,6 @@ It checks the arrays against those that the plan was made for, and gives None if
 overlap an input. So a caller can simply try its last plan, and native code never sees a wrong array.
 """
 
-from __future__ import annotations
-
 import sys
 
 from lanewise.codegen.function import Function, Module

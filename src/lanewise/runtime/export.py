@@ -1,7 +1,5 @@
 """Turns a plan into an object file and a block of weights, which need neither Python nor LLVM."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Mapping, Sequence
 from enum import IntEnum

@@ -1,7 +1,5 @@
 """Generates the program that runs under qemu. It maps memory and runs plans, as its standard input asks."""
 
-from __future__ import annotations
-
 import mmap
 
 from lanewise.codegen.function import Module

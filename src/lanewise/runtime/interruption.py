@@ -4,8 +4,6 @@ Python runs signal handlers in its main thread, and only between native calls. S
 another, and waits for it. If a handler raises, the tasks that have not begun are skipped.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Arrays as native code sees them."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from types import SimpleNamespace

@@ -1,7 +1,5 @@
 """Makes a plan callable in this process."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import math
@@ -114,7 +112,7 @@ def team_of(library: str) -> Team:
     try:
         loaded = ctypes.CDLL(library, os.RTLD_NOLOAD)
         functions = loaded.GOMP_parallel, loaded.omp_get_thread_num
-    except (OSError, AttributeError):
+    except OSError, AttributeError:
         return NO_TEAM
     return Team(*(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions))
 

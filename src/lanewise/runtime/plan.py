@@ -3,8 +3,6 @@
 Its arrays are numbered by slot: the workspace, the result, the inputs, and then the constants.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple

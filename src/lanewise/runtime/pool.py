@@ -11,8 +11,6 @@ A plan may borrow an OpenMP team in place of the workers. Beside a library whose
 compete with those for the cores.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 from lanewise.codegen.function import Function, Module, Variable

@@ -1,7 +1,5 @@
 """Records of 64-bit words, which Python writes and generated code reads."""
 
-from __future__ import annotations
-
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import ADDRESS, I64
 from lanewise.codegen.values import Index, Value

@@ -1,7 +1,5 @@
 """The outside programs that running foreign code takes: qemu, and a linker with a C library."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import shutil

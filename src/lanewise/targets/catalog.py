@@ -1,7 +1,5 @@
 """The known targets, each family from narrowest to widest."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import replace
 from typing import NamedTuple

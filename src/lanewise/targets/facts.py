@@ -1,7 +1,5 @@
 """What planners and the code generator may know about a CPU."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Which targets this machine can run."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import mmap

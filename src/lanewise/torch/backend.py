@@ -1,7 +1,5 @@
 """Hands Dynamo's graphs to AOTAutograd, and compiles the functional ATen graphs that come back."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence

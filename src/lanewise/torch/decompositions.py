@@ -1,7 +1,5 @@
 """Operators that are spelled in others before translation, mostly by PyTorch's own formulas."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

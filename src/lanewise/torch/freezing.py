@@ -1,7 +1,5 @@
 """Decides which of a region's parameters and buffers are constants, and notices when that must be done again."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any

@@ -4,8 +4,6 @@ Those run as early as possible, and ours as late as possible. A view is never a 
 the result, and so tensors share memory as they do in eager mode.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections import defaultdict

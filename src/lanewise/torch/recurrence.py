@@ -1,7 +1,5 @@
 """`nn.RNN`, `nn.LSTM` and `nn.GRU` as one operator and its gradient. Sequences lie along the first axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

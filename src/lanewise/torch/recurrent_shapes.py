@@ -3,8 +3,6 @@
 PyTorch's own formula loops over time, which is slow to trace and fixes the length in the graph.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

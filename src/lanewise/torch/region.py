@@ -1,7 +1,5 @@
 """A run of operators that is one native call. It is traced for each combination of sizes and strides that it meets."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import operator

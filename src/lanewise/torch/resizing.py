@@ -1,7 +1,5 @@
 """Interpolation as an operator of our own, since AOTAutograd would spell PyTorch's in gathers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

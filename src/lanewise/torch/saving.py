@@ -4,8 +4,6 @@ They find a pool's indices, a norm's statistics and attention's sums again. So A
 functions that lack those arguments. The bodies run only where a rule refuses.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -4,8 +4,6 @@ Each takes what the call gave when Dynamo traced it, and then its arguments. It 
 should run after all.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

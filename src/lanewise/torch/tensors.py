@@ -1,7 +1,5 @@
 """PyTorch's tensors as arrays. `Tensor.numpy` would count as a write, and leave the tensor unable to grow."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 from collections.abc import Callable, Sequence
@@ -26,7 +24,7 @@ NUMPY_DTYPES = {
 }
 TORCH_DTYPES = {theirs: ours for ours, theirs in NUMPY_DTYPES.items()}
 
-address_of: Callable[[torch.Tensor], int] = torch.Tensor.const_data_ptr  # type: ignore[attr-defined]
+address_of: Callable[[torch.Tensor], int] = torch.Tensor.const_data_ptr
 
 HUGE_PAGE = 2**21
 

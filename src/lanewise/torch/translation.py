@@ -1,7 +1,5 @@
 """Applies the rules to the nodes of an ATen graph, and says which nodes they can take."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

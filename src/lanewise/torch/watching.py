@@ -5,8 +5,6 @@ may write through, and that clears its copy-on-write mark. So a storage with no 
 a dirty bit. Where it has been cleared, a digest says whether anything was written.
 """
 
-from __future__ import annotations
-
 import functools
 import gc
 import threading
@@ -24,7 +22,7 @@ from lanewise.graph import Traced, constant
 from lanewise.runtime.memory import ArrayForm
 from lanewise.torch.tensors import address_of, array_at, form_of
 
-is_marked: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+is_marked: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor
 
 lock = threading.RLock()
 markings = 0

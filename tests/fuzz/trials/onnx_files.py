@@ -41,7 +41,7 @@ def _is_affordable(stored):
 def _try(dice, stored, build):
     try:
         session = InferenceSession(stored)
-    except (InvalidModelError, UnsupportedModelError):
+    except InvalidModelError, UnsupportedModelError:
         return
     session.get_inputs(), session.get_outputs(), session.get_modelmeta()
     if _is_affordable(stored):

@@ -1,7 +1,5 @@
 """The gradients of fused attention."""
 
-from __future__ import annotations
-
 from numpy.typing import ArrayLike
 
 from lanewise.api.arrays import Array, as_array

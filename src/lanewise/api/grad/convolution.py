@@ -3,8 +3,6 @@
 The gradient of an input is laid out as `dy` is, and that of the weights is row-major.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -4,8 +4,6 @@ A formula takes the cotangent `g`, the operation's result `y` and its arguments,
 It reads `y` rather than an argument where it can, since the next operator keeps `y` anyway.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

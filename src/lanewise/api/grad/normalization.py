@@ -3,8 +3,6 @@
 A function gives `(dx, dweight, dbias)`, with None for each that `wanted` leaves out.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

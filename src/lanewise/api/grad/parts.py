@@ -1,7 +1,5 @@
 """Takes apart the flat result of an operator that gives several gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from lanewise.api.arrays import Array

@@ -1,7 +1,5 @@
 """The gradients of pools and of `interpolate`. The options are those of the forward call."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Recurrent networks through time: a forward call that keeps a tape, and the backward call that reads it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Any
 

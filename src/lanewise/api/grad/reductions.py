@@ -1,7 +1,5 @@
 """Gradients of `reduce`, softmax and `take`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The driver of attention, which benchdnn does not have."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import lanewise as lw

@@ -1,7 +1,5 @@
 """What a driver is: how to read a problem, and which calls compute it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The drivers of elementwise functions, each with its default options."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar

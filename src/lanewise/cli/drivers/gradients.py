@@ -1,7 +1,5 @@
 """The drivers of backward passes. Each reads the strings of its forward driver, and builds on its recipe."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

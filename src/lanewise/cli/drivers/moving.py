@@ -1,7 +1,5 @@
 """The drivers that only move elements."""
 
-from __future__ import annotations
-
 import string
 from collections.abc import Callable
 from typing import Any

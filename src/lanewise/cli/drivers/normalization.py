@@ -1,7 +1,5 @@
 """The drivers of reductions, softmax and the norms."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The parts that problem strings are made of: keys with integers, windows and shapes."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Collection

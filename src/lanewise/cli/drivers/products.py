@@ -1,7 +1,5 @@
 """The drivers of convolutions and matrix products."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

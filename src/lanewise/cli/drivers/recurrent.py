@@ -1,7 +1,5 @@
 """The driver of recurrent networks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """The drivers that change the size of images."""
 
-from __future__ import annotations
-
 import math
 from typing import get_args
 

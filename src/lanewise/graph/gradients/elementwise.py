@@ -1,7 +1,5 @@
 """Gradients of elementwise nodes, as further elementwise nodes, which fuse like any other."""
 
-from __future__ import annotations
-
 from lanewise.api.arrays import as_numbers
 from lanewise.api.grad.elementwise import derivative
 from lanewise.api.preparation import Recipe

@@ -1,7 +1,5 @@
 """A differentiated graph as two native calls: the forward one keeps what the backward one reads."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Gradients of the operators that only move elements."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Gradients of the norms."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from lanewise.api.grad import normalization

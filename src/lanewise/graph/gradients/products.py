@@ -1,7 +1,5 @@
 """Gradients of `matmul` and `linear`."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

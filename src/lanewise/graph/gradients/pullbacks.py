@@ -1,7 +1,5 @@
 """`vjp`: a function's result, and the function that pulls a cotangent back to its arguments."""
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections import OrderedDict

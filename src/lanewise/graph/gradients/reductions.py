@@ -1,7 +1,5 @@
 """Gradients of reductions and softmax."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from lanewise.api.grad.reductions import reduce_gradient, softmax_gradient

@@ -1,7 +1,5 @@
 """The registry of gradient rules: one for each class of operator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Attention and recurrent networks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from lanewise.api.dispatch import call_function

@@ -1,7 +1,5 @@
 """Adds up the gradients that reach one node: whole ones, broadcast ones, and those of its slices."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple

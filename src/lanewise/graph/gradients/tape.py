@@ -1,7 +1,5 @@
 """Reverse differentiation of a graph."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any

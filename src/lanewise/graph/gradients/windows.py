@@ -1,7 +1,5 @@
 """Gradients of convolutions, pools and interpolation."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Moves elementwise nodes toward the operator that feeds them: past views, and as scales into constant weights."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Gives each buffer a place in one block of memory, which those with separate lifetimes share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from lanewise.codegen.kernel import carve

@@ -4,8 +4,6 @@ What they hand to each other then stays in that thread's memory, and no thread w
 A band is some images, or some rows of one. The rows that neighbouring bands both need are computed twice.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Gathers nodes into calls: at most one operator, and an elementwise program that runs on its result in registers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

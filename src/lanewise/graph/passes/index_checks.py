@@ -1,7 +1,5 @@
 """Adds a result that says whether any lookup had an index out of range."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from lanewise.graph.nodes import Node

@@ -3,8 +3,6 @@
 A node that ends up in a result or in a concatenation is written there in the first place.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

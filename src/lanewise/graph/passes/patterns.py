@@ -3,8 +3,6 @@
 Each matcher is given the last node of a pattern, and gives what stands for the whole, or None.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """One sweep that merges equal nodes, and puts others in the form that later passes expect."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

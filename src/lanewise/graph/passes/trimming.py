@@ -1,7 +1,5 @@
 """Computes only the part of a node that is read, as when a classifier takes one token of a transformer's last layer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Attention and rotary embeddings."""
 
-from __future__ import annotations
-
 import numpy as np
 
 import lanewise as lw

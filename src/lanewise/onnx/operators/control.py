@@ -1,7 +1,5 @@
 """If, Loop and Scan. Python decides, and each subgraph is a program with native calls of its own."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence

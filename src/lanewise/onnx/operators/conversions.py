@@ -1,7 +1,5 @@
 """Casts."""
 
-from __future__ import annotations
-
 import ml_dtypes
 import numpy as np
 

@@ -1,7 +1,5 @@
 """Arithmetic, comparisons, logic and activations."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The fused operators that ONNX Runtime's optimiser writes. Taken apart here, they are fused again by the passes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

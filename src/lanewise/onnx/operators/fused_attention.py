@@ -1,7 +1,5 @@
 """ONNX Runtime's forms of attention."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The operators that ONNX Runtime's quantisers write beside the standard's."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

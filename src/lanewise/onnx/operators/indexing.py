@@ -3,8 +3,6 @@
 Gather is native. The others are where their indices follow from constants and shapes, as in an assignment to a slice.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Softmax and normalisation."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Quantisation, and products of quantised values."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reductions and running totals."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +18,7 @@ Reduction = Callable[[Value, Axes, bool], Value]
 def _of_floats(operation: str, empty: float) -> Reduction:
     def reduce(x: Value, axes: Axes, keepdims: bool) -> Value:
         if not x.size:  # ONNX defines even the largest of nothing
-            return np.full(np.empty(x.shape).sum(axes, keepdims=keepdims).shape, empty, x.dtype)
+            return np.full(np.add.reduce(np.empty(x.shape), axes, keepdims=keepdims).shape, empty, x.dtype)
         return lw.reduce(x, operation, axes, keepdims=keepdims) if axes else x
 
     return reduce

@@ -1,7 +1,5 @@
 """NumPy steps that read or write regions of an image: a pool's positions, unpooling, folding and RoiAlign."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator, Mapping

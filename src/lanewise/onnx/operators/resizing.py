@@ -1,7 +1,5 @@
 """Resize. `lw.interpolate` serves where it samples the same places; otherwise each axis is a sum of gathers."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -29,12 +27,12 @@ class _Axis(NamedTuple):
 
 
 def _half_pixel(axis: _Axis) -> Array:
-    return (axis.steps + 0.5) / axis.scale - 0.5
+    return np.asarray((axis.steps + 0.5) / axis.scale - 0.5)
 
 
 def _in_region(axis: _Axis) -> Array:
     share = axis.steps / (axis.resized - 1) if axis.resized > 1 else axis.steps + 0.5
-    return (axis.start + share * (axis.end - axis.start)) * (axis.size - 1)
+    return np.asarray((axis.start + share * (axis.end - axis.start)) * (axis.size - 1))
 
 
 _POSITIONS: dict[str, Callable[[_Axis], Array]] = {
@@ -81,7 +79,7 @@ def _axes(x: Value, roi: Floats, scales: Floats, sizes: Ints, chosen: Ints, poli
 
 def _cubic(distance: Array, a: float) -> Array:
     near, far = ((a + 2) * distance - (a + 3)) * distance**2 + 1, (((distance - 5) * distance + 8) * distance - 4) * a
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+    return np.asarray(np.where(distance <= 1, near, np.where(distance < 2, far, 0)))
 
 
 def _blended(x: Value, axis: int, places: Array, a: float | None, squeeze: float, exclude_outside: bool) -> Value:

@@ -1,7 +1,5 @@
 """GridSample and DeformConv, as weighted sums of lookups."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Operators that give positions: of the largest values, the distinct ones, and the best boxes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Sequences of tensors, which are Python lists and are never changed in place."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Operators that move values by rules known from the shapes."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

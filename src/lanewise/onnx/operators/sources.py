@@ -1,7 +1,5 @@
 """Operators that make a tensor from a few numbers."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Fourier transforms, as products with a table of waves."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -5,13 +5,11 @@ values and on NumPy arrays, and gives a tuple if it has several results. A node 
 the function has no parameter for is declined, so nothing is ever ignored by accident.
 """
 
-from __future__ import annotations
-
 import collections
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import onnx
 
@@ -23,7 +21,6 @@ Value = Any
 """A traced value or a NumPy array."""
 Ints = Sequence[int]
 Floats = Sequence[float]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 Kind = Literal["kernel", "arithmetic", "movement", "shape", "numpy", "impure"]
 """`kernel` is always native. `arithmetic` is native on floats and truths, and NumPy's on integers, which must wrap
@@ -88,7 +85,7 @@ class Operator(NamedTuple):
 _OPERATORS: dict[str, list[Operator]] = collections.defaultdict(list)
 
 
-def operator(
+def operator[Function: Callable[..., Any]](
     name: str,
     kind: Kind = "kernel",
     *,

@@ -1,7 +1,5 @@
 """Convolutions and pools."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arithmetic, activations, comparisons, conversions and constants."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """ATen's backward operators, and batch norm in training."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

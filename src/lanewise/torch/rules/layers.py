@@ -1,7 +1,5 @@
 """Products, convolutions, pools and attention."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Views, copies, joins and lookups."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -139,7 +137,7 @@ def _slice_scatter(x: Traced, part: Traced, axis: int, start: int | None, end: i
 @rule("select_scatter")
 def _select_scatter(x: Traced, part: Any, axis: int, index: int) -> Any:
     start = range(x.shape[axis])[index]
-    return _slice_scatter(x, np.expand_dims(part, axis), axis, start, start + 1, 1)  # type: ignore[arg-type]
+    return _slice_scatter(x, np.expand_dims(part, axis), axis, start, start + 1, 1)
 
 
 @rule("slice_backward")

@@ -1,7 +1,5 @@
 """Reductions, softmax and norms."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

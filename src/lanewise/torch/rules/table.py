@@ -1,18 +1,14 @@
 """The table of rules. A rule takes every argument of its operator's schema, by position."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from lanewise.api.arrays import dtype_of
 from lanewise.graph import Traced
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Rule(NamedTuple):
@@ -25,7 +21,9 @@ class Rule(NamedTuple):
 RULES: dict[Any, Rule] = {}
 
 
-def rule(names: str | Callable[..., Any], *, typed: bool = False, view: bool = False) -> Callable[[Function], Function]:
+def rule[Function: Callable[..., Any]](
+    names: str | Callable[..., Any], *, typed: bool = False, view: bool = False
+) -> Callable[[Function], Function]:
     """A name with no overload stands for the default one."""
 
     def register(function: Function) -> Function:
