@@ -7,11 +7,11 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 from PIL import Image, ImageOps
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -93,8 +93,9 @@ def preprocess(photo: Image.Image, folder: Path) -> np.ndarray:
     return pixels.astype(np.float32)[None].transpose(0, 3, 1, 2)
 
 
-def download_model() -> Path:
-    return Path(snapshot_download(MODEL, allow_patterns=MODEL_FILES))
+def download_model(files: Sequence[str] = MODEL_FILES) -> Path:
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)  # what mirrors advise overflows poll()
+    return Path(snapshot_download(MODEL, allow_patterns=list(files)))
 
 
 def main() -> None:

@@ -11,8 +11,7 @@ import tempfile
 from pathlib import Path
 
 import skimage.data
-from classify import MODEL, open_photo, preprocess
-from huggingface_hub import snapshot_download
+from classify import download_model, open_photo, preprocess
 from PIL import Image
 
 PROGRAM = Path(__file__).resolve().parent / "export" / "classify.c"
@@ -23,7 +22,7 @@ parser.add_argument("photo", type=Path, nargs="?", help="default: scikit-image's
 arguments = parser.parse_args()
 
 photo = open_photo(arguments.photo) if arguments.photo else Image.fromarray(skimage.data.chelsea())
-imagenet = Path(snapshot_download(MODEL, allow_patterns="*.json"))
+imagenet = download_model(["*.json"])
 labels = json.loads((imagenet / "config.json").read_text())["id2label"]
 
 with tempfile.TemporaryDirectory() as folder:

@@ -41,6 +41,7 @@ def pytest_configure(config):
         patch.delenv(name)
     patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each child process compiles the whole package
     patch.setenv("LANEWISE_CACHE_DIR", cache.name)
+    patch.setenv("HF_HUB_ETAG_TIMEOUT", "3600")  # what mirrors advise overflows poll()
     patch.setenv("OPENBLAS_NUM_THREADS", "1")  # its spinning threads would crowd out the other workers
 
 

@@ -207,3 +207,12 @@ def test_scratch_does_not_grow_with_the_batch(machine, layout, as_layer):
     (_, workspace), (scratch, huge_workspace) = memory(64), memory(2**16)
     assert (scratch <= 2 * 2**20).all()
     assert (huge_workspace <= workspace).all()
+
+
+def test_annotations_of_a_users_function_need_not_resolve():
+    def post(y: Missing, skip: Missing) -> Missing:  # noqa: F821
+        return y + skip
+
+    x = np.ones((2, 2), np.float32)
+    assert_equal(lw.Linear(x, post=post)(x, x), 3 * x)
+    assert_equal(lw.jit(post)(x, x), 2 * x)

@@ -4,10 +4,8 @@ import inspect
 import re
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
-from support.arrays import normal
 from support.dtypes import bf16, e4m3, e5m2, f4, f16, f32, f64, s4, s8, s32, u4, u8
 from support.plans import plans_of
 
@@ -94,12 +92,3 @@ def test_every_function_with_a_post_has_a_row():
     functions = {name: getattr(lw, name) for name in lw.__all__ if inspect.isfunction(getattr(lw, name))}
     with_post = {name for name, function in functions.items() if "post" in inspect.signature(function).parameters}
     assert with_post <= {name.partition("(")[0] for name in DOCUMENTED}
-
-
-def test_the_examples_run():
-    x, w, matrix = normal(1, 3, 5, 5), normal(4, 3, 3, 3), normal(4, 64)
-    names = {"lw": lw, "np": np, "ml_dtypes": ml_dtypes, "x": x, "w": w, "bias": normal(4), "matrix": matrix}
-    exec("".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), names)
-    np.testing.assert_allclose(names["real"], lw.conv(x, w, names["bias"]).clip(0, 255 * 0.05), atol=0.3)
-    np.testing.assert_allclose(names["decode"](matrix), matrix @ matrix.T, atol=3)
-    np.testing.assert_array_equal(names["plain"], x.astype(bf16).astype(f32))

@@ -17,8 +17,13 @@ def plans_of(function, target, threads=2, with_packings=False):
         plans.extend([plan] * with_packings)
         return lambda *_: None
 
+    def skip_running(_, plan, arrays):
+        plans.append(plan)
+        for slot in plan.further_results & set(arrays):
+            arrays[slot][...] = 0
+
     def record():
-        emulator.runner.set(lambda _, plan, __: plans.append(plan))
+        emulator.runner.set(skip_running)
         function()
 
     # Under a name that this CPU does not know, every call goes to the emulator's runner.

@@ -2,6 +2,7 @@
 
 import inspect
 import weakref
+from annotationlib import Format
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ _NO_SCALES = Scales((), None, None)
 
 def _further_parameters(post: Post) -> list[str]:
     try:
-        parameters = inspect.signature(post).parameters.values()
+        parameters = inspect.signature(post, annotation_format=Format.FORWARDREF).parameters.values()
     except ValueError:  # some built-in functions have none to read
         return []
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

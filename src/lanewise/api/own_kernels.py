@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,7 @@ def kernel(signature: str) -> Callable[[Callable[..., None]], Callable[..., Any]
     axes = _read(signature)
 
     def decorate(body: Callable[..., None]) -> Callable[..., Any]:
-        names = tuple(inspect.signature(body).parameters)[1:-1]
+        names = tuple(inspect.signature(body, annotation_format=Format.FORWARDREF).parameters)[1:-1]
         if len(names) != len(axes) - 1:
             raise TypeError(f"{body.__name__} must take k, {len(axes) - 1} arguments and the result, for {signature}")
         operator = OwnKernel(body, names, axes)

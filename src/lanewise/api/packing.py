@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,23 +37,33 @@ def used_constants(
     packed: MutableMapping[Hashable, Array],
 ) -> dict[int, Array]:
     """The constants and packings that the steps read, by slot. Each constant has a key, and is loaded if need be."""
-    packings = dict(enumerate(prepared.packings, first_slot + len(keys)))
+    slots = _Slots(first_slot, keys, load, dict(enumerate(prepared.packings, first_slot + len(keys))), packed, threads)
+    return {slot: slots.array(slot) for slot in prepared.plan.slots if slot >= first_slot}
 
-    def key(slot: int) -> Hashable:
-        if slot not in packings:
-            return keys[slot - first_slot]
-        return packings[slot], tuple(key(source.slot) for source in packings[slot].sources)
 
-    def array(slot: int) -> Array:
-        if slot not in packings:
-            return load(slot - first_slot)
-        buffer = packed.get(whole_key := key(slot))
+class _Slots(NamedTuple):
+    """Closures that called themselves would form a cycle, and hold the weights until the next collection."""
+
+    first: int
+    keys: Sequence[Hashable]
+    load: Callable[[int], Array]
+    packings: dict[int, Packing]
+    packed: MutableMapping[Hashable, Array]
+    threads: int
+
+    def key(self, slot: int) -> Hashable:
+        if slot not in self.packings:
+            return self.keys[slot - self.first]
+        return self.packings[slot], tuple(self.key(source.slot) for source in self.packings[slot].sources)
+
+    def array(self, slot: int) -> Array:
+        if slot not in self.packings:
+            return self.load(slot - self.first)
+        buffer = self.packed.get(key := self.key(slot))
         if buffer is None:
-            sources = {slot: array(slot) for slot in {source.slot for source in packings[slot].sources}}
-            buffer = packed[whole_key] = _make(packings[slot], sources, threads)
+            sources = {slot: self.array(slot) for slot in {source.slot for source in self.packings[slot].sources}}
+            buffer = self.packed[key] = _make(self.packings[slot], sources, self.threads)
         return buffer
-
-    return {slot: array(slot) for slot in prepared.plan.slots if slot >= first_slot}
 
 
 def _make(packing: Packing, sources: dict[int, Array], threads: int) -> Array:

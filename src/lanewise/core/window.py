@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-Ints = int | Sequence[int]
+type Ints = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
 
 MAX_WINDOW_VALUE = 2**31 - 1

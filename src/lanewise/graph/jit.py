@@ -5,6 +5,7 @@ import inspect
 import sys
 import time
 import types
+from annotationlib import Format
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -147,7 +148,7 @@ def _repeater(compiled: Compiled, call: NativeCall, parameters: Sequence[Structu
 
 def _positional_names(function: Callable[..., Any]) -> list[str]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values()
     except ValueError:  # some built-in functions have none to read
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

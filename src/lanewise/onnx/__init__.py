@@ -3,7 +3,7 @@
 import importlib.util
 
 if importlib.util.find_spec("onnx") is None:
-    raise ModuleNotFoundError("ONNX models need the onnx package: pip install 'lanewise[onnx]'", name="onnx")
+    raise ModuleNotFoundError("ONNX models need the extra lanewise[onnx]: pip install onnx", name="onnx")
 
 from lanewise.onnx.backend import Backend
 from lanewise.onnx.errors import InvalidModelError, UnsupportedModelError

@@ -5,6 +5,7 @@ This is Python, not the onnx package's checker and shape inference, so that no d
 
 import functools
 import inspect
+from annotationlib import type_repr
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -127,12 +128,13 @@ def schema_of_signature(parameters: Mapping[str, inspect.Parameter]) -> Schema:
     made = onnx.defs.OpSchema
     option, inputs, attributes = made.FormalParameterOption, [], []
     for name, each in parameters.items():
-        if each.kind == each.KEYWORD_ONLY and (kind := _ATTRIBUTE_KINDS.get(each.annotation.removesuffix(" | None"))):
+        annotation = type_repr(each.annotation)
+        if each.kind == each.KEYWORD_ONLY and (kind := _ATTRIBUTE_KINDS.get(annotation.removesuffix(" | None"))):
             attributes.append(made.Attribute(name, getattr(made.AttrType, kind), required=each.default is each.empty))
         elif each.kind == each.VAR_POSITIONAL:
             inputs.append(made.FormalParameter(name, name, param_option=option.Variadic, is_homogeneous=False))
         elif each.kind == each.POSITIONAL_OR_KEYWORD:
-            is_required = each.default is each.empty and not each.annotation.endswith("None")
+            is_required = each.default is each.empty and not annotation.endswith("None")
             inputs.append(
                 made.FormalParameter(name, name, param_option=option.Single if is_required else option.Optional)
             )

@@ -1,6 +1,7 @@
 """Runs plans for a foreign target in a qemu process, which stays for the next call."""
 
 import atexit
+import ctypes
 import fcntl
 import mmap
 import os
@@ -47,6 +48,15 @@ def _guest_executable(target: Target) -> bytes:
     )
 
 
+def _memory_file() -> int:
+    """Portable builds of Python, such as uv's, lack `os.memfd_create`."""
+    close_on_exec = 1
+    file: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"lanewise", close_on_exec)
+    if file < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return file
+
+
 def _kill_when_closed(pipe: int, pid: int) -> None:
     """Linux then ends the reader with the last writer, so a busy qemu does not outlive a Python that is killed."""
     fcntl.fcntl(pipe, fcntl.F_SETOWN, pid)
@@ -69,7 +79,7 @@ class Emulator:
         self._guard_protection = mmap.PROT_READ if target.cheap_masks and not target.vector_length else 0
         self.kernels: dict[Source, int] = {}
         with ExitStack() as resources:
-            program, self._code, self._data = files = [os.memfd_create("lanewise") for _ in range(3)]
+            program, self._code, self._data = files = [_memory_file() for _ in range(3)]
             lifeline, held_end = os.pipe()
             for file in (*files, lifeline, held_end):
                 resources.callback(os.close, file)

@@ -39,5 +39,7 @@ FORMS = {
         (2, 64, 9, 9), _zeros(64, 1, 3, 3), _zeros(2, 4, 4, 64).transpose(0, 3, 1, 2), stride=2, groups=64
     ),
     "max pool": _backward(lambda x: lw.max_pool(x, 3, stride=2), (2, 19, 9, 9)),
+    "take": _backward(lambda x: lw.take(x, np.array([2, 0, 2])), (9, 70)),
+    "take at computed indices": lambda: lw.jit(lw.take)(_zeros(9, 70), np.zeros(40, np.int64)),
     "layer norm": _backward(lw.layer_norm, (9, 70), (70,), (70,)),
 }

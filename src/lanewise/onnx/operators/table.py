@@ -19,8 +19,8 @@ from lanewise.onnx.schemas import Schema, schema_of_signature
 
 Value = Any
 """A traced value or a NumPy array."""
-Ints = Sequence[int]
-Floats = Sequence[float]
+type Ints = Sequence[int]
+type Floats = Sequence[float]
 
 Kind = Literal["kernel", "arithmetic", "movement", "shape", "numpy", "impure"]
 """`kernel` is always native. `arithmetic` is native on floats and truths, and NumPy's on integers, which must wrap

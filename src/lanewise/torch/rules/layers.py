@@ -10,7 +10,7 @@ from lanewise.core.layout import channel_order
 from lanewise.graph import Traced
 from lanewise.torch.rules.table import require_floats, rule, working_type
 
-Ints = Sequence[int]
+type Ints = Sequence[int]
 
 
 def ints(values: Ints | int) -> Any:

@@ -137,7 +137,8 @@ def _slice_scatter(x: Traced, part: Traced, axis: int, start: int | None, end: i
 @rule("select_scatter")
 def _select_scatter(x: Traced, part: Any, axis: int, index: int) -> Any:
     start = range(x.shape[axis])[index]
-    return _slice_scatter(x, np.expand_dims(part, axis), axis, start, start + 1, 1)
+    widened: Any = np.expand_dims(part, axis)
+    return _slice_scatter(x, widened, axis, start, start + 1, 1)
 
 
 @rule("slice_backward")
