@@ -20,6 +20,7 @@ PROJECT = Path(__file__).resolve().parent.parent
 SID = PROJECT / ".sid"
 QEMU_PROGRAMS = SID / "qemu/usr/bin"
 LIBRARIES = ("click", "hypothesis", "llvmlite", "ml-dtypes", "numpy", "platformdirs", "pytest", "rich")
+LIBRARIES += ("threadpoolctl",)
 DEBIAN_ARCHITECTURES = {"riscv64": "riscv64", "aarch64": "arm64"}
 
 

@@ -100,8 +100,9 @@ def apply(operation: str, *arguments: Any) -> Expression:
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
-    x = x if min is None else apply("clip_below", x, min)
-    return x if max is None else apply("clip_above", x, max)
+    """The operations differ only in their gradients: an array's bound shares a tie, and a number takes it."""
+    x = x if min is None else apply("clip_below" if isinstance(min, numbers.Real) else "maximum", x, min)
+    return x if max is None else apply("clip_above" if isinstance(max, numbers.Real) else "minimum", x, max)
 
 
 def _square(x: Any) -> Expression:

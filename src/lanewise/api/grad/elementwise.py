@@ -45,8 +45,8 @@ _FORMULAS: dict[str, Formula] = {
     "absolute": lambda g, y, x: (g * apply("sign", x),),
     "maximum": lambda g, y, a, b: (_share(g, a, b), _share(g, b, a)),
     "minimum": lambda g, y, a, b: (_share(g, b, a), _share(g, a, b)),
-    "clip_below": lambda g, y, x, bound: (_where(x >= bound, g), _where(x < bound, g)),
-    "clip_above": lambda g, y, x, bound: (_where(x <= bound, g), _where(x > bound, g)),
+    "clip_below": lambda g, y, x, bound: (_where(x > bound, g), None),
+    "clip_above": lambda g, y, x, bound: (_where(x < bound, g), None),
     "hardtanh": lambda g, y, x, low, high: (
         _where((x <= low) | (x >= high), 0, g),
         _where((x <= low) & (low < high), g),

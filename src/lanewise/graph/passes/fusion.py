@@ -17,7 +17,7 @@ _MOST_NODES = 64
 _MOST_ARRAYS = 12
 """Each takes a pointer, and there are only so many registers."""
 _COPY = Reorder()
-_BOUNDS = {"clip_below": "at_least", "clip_above": "at_most"}
+_BOUNDS = {"clip_below": "at_least", "maximum": "at_least", "clip_above": "at_most", "minimum": "at_most"}
 _USUAL_BOUNDS = ("-1.0", "0.0", "1.0", "6.0")
 """These are compiled in."""
 
