@@ -21,6 +21,7 @@ from lanewise.codegen.kernel import Source
 from lanewise.codegen.types import F32
 from lanewise.kernels.contraction import Contraction, Feed
 from lanewise.kernels.map import Mapping
+from lanewise.kernels.take import find_stray_index
 from lanewise.kernels.window import Windows
 from lanewise.primitives.peak import plan_peak
 from lanewise.primitives.planner import Planner
@@ -56,7 +57,8 @@ def spills(source):
 
 def assert_sound(source, may_spill=()):
     assert not assembly.outside_references(lines_of(source))
-    assert assembly.matching(assembly.VECTOR_INSTRUCTION, lines_of(source))
+    if source.generator is not find_stray_index:  # which compares once for each row that is then copied
+        assert assembly.matching(assembly.VECTOR_INSTRUCTION, lines_of(source))
     assert not any(assembly.matching(assembly.CALL_OR_SYMBOL, loop) for loop in hot_loops(source))
     if not isinstance(source.spec, Mapping) and source.generator not in may_spill:
         assert not spills(source), f"{source.generator.__name__} spills in its inner loop"
