@@ -39,6 +39,9 @@ TRANSPOSED = {
     "long kernel, one output": deconv(dense(1, 37, 19), 1, 150, stride=70),
     "whole frames": deconv(dense(2, 38, 19), 2, 140, stride=70, groups=2, padding=((75, -3),), skip=dense(2, 1)),
     "depthwise": deconv(channels_last(2, 70, 9, 11), 70, 4, 4, stride=2, padding=1, groups=70),
+    "depthwise, uneven phases": deconv(
+        channels_last(2, 70, 9, 11), 70, 5, 3, stride=2, padding=((3, -1), (0, 1)), groups=70, skip=dense(70, 1, 1)
+    ),
     "overlap and add": deconv(dense(2, 19, 9, 75), 3, 4, 4, stride=2, padding=1, skip=dense(3, 1, 1)),
     "overlap and add, wide stride": deconv(dense(1, 3, 1301), 3, 23, stride=11, groups=3, padding=((-30, 4),)),
     "stride of 1": deconv(channels_last(3, 19, 9, 11), 37, 3, 2, dilation=2, padding=1, output_padding=1),

@@ -1,4 +1,4 @@
-"""The gradients of pools, interpolation and depthwise convolution: an output's is added to the inputs that it read.
+"""The gradients of pools and of interpolation: an output's is added to the inputs that it read.
 
 A task owns a box of inputs, and visits in order all the outputs that read it, so the sums do not depend on the boxes.
 Lanes lie along the channels, and other layouts are transposed in cache.
@@ -11,7 +11,7 @@ from functools import reduce
 from operator import and_, mul
 from typing import Any, NamedTuple
 
-from lanewise.codegen.kernel import Kernel, View
+from lanewise.codegen.kernel import Kernel
 from lanewise.codegen.memory import Pointer
 from lanewise.codegen.types import F64, I32, I64
 from lanewise.codegen.values import Index, Value, ceil_div, maximum, minimum, multiply_add, select
@@ -53,8 +53,6 @@ class Scatter(NamedTuple):
     source_pixels: int
     """The most that a block of outputs reads."""
     divisor: Divisor | None
-    weights: View | None
-    """Of a depthwise transposed convolution, which is unrolled. Strides: tap, channel."""
     unrolls: bool
     is_wide: bool
     """An input has too many outputs for a sum in float32."""
@@ -136,12 +134,6 @@ class _Task:
             divisor, place = divisor_at(k, sweeps, spec.divisor, position), self._at(gradient, position)
             for channel in self._channels():
                 terms = self._load(place + channel)
-                if spec.weights:
-                    weights = k.array(spec.weights) + self.channels[0] + channel
-                    for tap, offset in window.written():
-                        factors = self._load(weights + tap * spec.weights.strides[0])
-                        self._add(self.sums.start + offset + channel, terms, factors)
-                    continue
                 if not source:
                     shares = [term / divisor for term in terms]
                     for _, offset in window.written():

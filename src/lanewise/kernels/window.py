@@ -33,6 +33,8 @@ class Windows(NamedTuple):
     """Of the result."""
     channel_block: int
     sweeps: tuple[Sweep, ...]
+    whole_sizes: tuple[int, ...] | None
+    """Of a result of which this is one phase. They give the pixels their numbers."""
     group_in: int
     group_out: int
     source: View
@@ -115,7 +117,7 @@ class _Task:
         return result if divisor is None else result / (divisor if across is None else across * divisor)
 
     def site_at(self, channel: Index, position: Sequence[Index]) -> Site:
-        pixel = flat_index(position, [sweep.out for sweep in self.spec.sweeps])
+        pixel = flat_index(position, self.spec.whole_sizes or [sweep.out for sweep in self.spec.sweeps])
         return self.site.moved(_PIXEL, pixel).moved(_CHANNEL, channel)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 from lanewise.codegen.kernel import Runtime
@@ -26,13 +27,12 @@ from lanewise.primitives.planner import (
 )
 from lanewise.primitives.product import plan_product
 from lanewise.primitives.product_blocking import outer_tile_shape
-from lanewise.primitives.scattering import plan_depthwise
 from lanewise.primitives.sliding import Sliding, plan_over_channels
 from lanewise.primitives.staging import in_order, usable
 
 _NAME = "transposed convolution by output phases"
 _MAX_UNROLLED_WIDTH = 64  # of a kernel, and of a stride
-_MAX_SCATTERED_TAPS = 25
+_MAX_PLANNED_PHASES = 9
 _MAX_HALO = 1024
 _FEW_PIXELS = 256
 _LINE_ELEMENTS = 6144  # of all a task's lines, which should stay in the nearest cache
@@ -107,11 +107,9 @@ class TransposedConvolution(NamedTuple):
         if group_out < lanes and group_in > 0:  # one group's output channels would leave lanes empty
             if channels_last and groups > 1 and lanes % group_out == 0 and group_in <= group_out:
                 merged = weight if weight.can_merge(0, 2) else in_order(planner, weight, (0, 1, 2, 3), expand=(0, 1))
-                if group_out == 1 and _suits_scatter(x, axes, weight):
-                    return plan_depthwise(planner, x, axes, merged.merge(0, 3), destination)
                 fold = Fold("dot", wide=terms > LONGEST_FLOAT32_SUM)
                 job = Sliding(_NAME, x, axes, fold, None, False, merged.merge(0, 2), group_in, group_out)
-                return plan_over_channels(planner, job, destination)
+                return (_plan_each_phase if _has_few_phases(axes) else plan_over_channels)(planner, job, destination)
             if not channels_last and _suits_overlap_add(axes, group_in, group_out):
                 return _plan_overlap_add(planner, x, axes, weight, destination)
             if 2 * group_out < lanes <= group_in and x.strides[1] != 1:  # so that lanes can lie along the channels
@@ -197,9 +195,31 @@ def _plan_frames(planner: Planner, x: Tensor, axis: Axis, weight: Tensor, destin
             )
 
 
-def _suits_scatter(x: Tensor, axes: tuple[Axis, ...], weight: Tensor) -> bool:
-    is_small = weight.shape[-1] <= _MAX_SCATTERED_TAPS and all(axis.dilation == 1 for axis in axes)
-    return is_small and not (x.scaling or weight.scaling)
+def _has_few_phases(axes: tuple[Axis, ...]) -> bool:
+    is_regular = all(axis.dilation == 1 and axes[0].stride == axis.stride <= axis.kernel for axis in axes)
+    return is_regular and axes[0].stride ** len(axes) <= _MAX_PLANNED_PHASES
+
+
+def _plan_each_phase(planner: Planner, job: Sliding, destination: Destination) -> None:
+    """As a convolution of its own, whose tiles reuse their inputs. A phase has too few taps to repay walking them."""
+    assert job.weights
+    rank, stride, outs, kernels = len(job.x.shape), job.axes[0].stride, destination.tensor.shape[2:], job.weights
+    for index, axis in enumerate(job.axes[:-1], 2):
+        kernels = kernels.split(index, axis.kernel, kernels.shape[index] // axis.kernel)
+    with usable(planner, destination, channel_order(rank, True), range(2, rank), 1) as flat:
+        for firsts in itertools.product(*(range(min(stride, out)) for out in outs)):
+            weights, axes, start = kernels, [], 0
+            for index, (axis, first) in enumerate(zip(job.axes, firsts, strict=True), 2):
+                last_input, first_tap = divmod(first + axis.before, stride)
+                taps = range(first_tap, axis.kernel, stride)
+                weights = weights.narrow(index, taps[-1], len(taps), step=-stride)
+                out, before = len(range(first, axis.out, stride)), len(taps) - 1 - last_input
+                axes.append(Axis(axis.size, out, len(taps), before=before, after=out - axis.size + last_input))
+                start = start * axis.out + first
+            weights = in_order(planner, weights, (*range(2, rank), 1, 0), expand=range(rank), dtype=planner.real)
+            phase = job._replace(axes=tuple(axes), weights=weights.merge(2, rank), whole_sizes=outs)
+            pixels = partial(Tensor.narrow, axis=2, start=start, size=math.prod(a.out for a in axes), step=stride)
+            plan_over_channels(planner, phase, flat.view(pixels))
 
 
 def _suits_overlap_add(axes: tuple[Axis, ...], group_in: int, group_out: int) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lanewise.codegen.kernel import Runtime, View
+from lanewise.codegen.kernel import Runtime
 from lanewise.core.layout import channel_order, is_channels_last
 from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis
@@ -18,11 +18,9 @@ from lanewise.primitives.planner import (
     box_blocks,
     count_blocks,
     even_block,
-    sweep_of,
-    view_of,
 )
 from lanewise.primitives.pool import LONGEST_FLOAT32_MEAN
-from lanewise.primitives.staging import pack, usable
+from lanewise.primitives.staging import usable
 
 _BOX_ELEMENTS = 2**15
 _PITCH = 128  # channels in a task, if they are last: long stretches stream best
@@ -42,8 +40,6 @@ class Job(NamedTuple):
     """Of one output."""
     divisor: Divisor | None = None
     unrolls: bool = False
-    weights: Tensor | None = None
-    """[channel, tap]"""
 
 
 def _input_blocks(sizes: Sequence[int], job: Job, pixels: float) -> list[int]:
@@ -59,8 +55,8 @@ def plan_scatter(planner: Planner, job: Job, destination: Destination, source: T
     target, lanes, dy, result = planner.target, planner.target.lanes, job.dy, destination.tensor
     rank, sizes = len(dy.shape), result.shape[2:]
     transposes = math.prod(sizes) > 1 and not (result.shape[1] > 1 and is_channels_last(result.shape, result.strides))
-    # Any planes fill the lanes, unless each channel has its own weights.
-    if not job.weights and all(tensor.can_merge(0, 2) for tensor in (dy, source or dy, *destination.tensors)):
+    # Any planes fill the lanes.
+    if all(tensor.can_merge(0, 2) for tensor in (dy, source or dy, *destination.tensors)):
         dy, source = dy.merge(0, 2).insert(0), source and source.merge(0, 2).insert(0)
         destination = destination.view(lambda tensor: tensor.merge(0, 2).insert(0))
     is_wide, (images, channels, *outs) = job.readers > LONGEST_FLOAT32_MEAN, dy.shape
@@ -103,7 +99,6 @@ def plan_scatter(planner: Planner, job: Job, destination: Destination, source: T
             source=source and boxes_of(source),
             source_pixels=Runtime(math.prod(spans)),
             divisor=job.divisor,
-            weights=job.weights and _by_tap(planner, job.weights, vectors * lanes),
             unrolls=job.unrolls,
             is_wide=is_wide,
             epilogue=written.epilogue(1 + transposes),
@@ -120,22 +115,5 @@ def plan_scatter(planner: Planner, job: Job, destination: Destination, source: T
         )
 
 
-def _by_tap(planner: Planner, weights: Tensor, margin: int) -> View:
-    """[tap, channel], with room to read past the end."""
-    lines = weights.transpose(1, 0)
-    place = Tensor(0, lines.shape, (lines.shape[1], 1), 0, planner.real)
-    return view_of(pack(planner, lines.size + margin, [(lines, place)]).restride(place.shape, place.strides), -1)
-
-
 def halos_of(axes: Sequence[Axis]) -> list[int]:
     return [axis.extent - math.gcd(axis.stride, axis.extent, axis.before) for axis in axes]
-
-
-def plan_depthwise(
-    planner: Planner, x: Tensor, axes: Sequence[Axis], weights: Tensor, destination: Destination
-) -> None:
-    """A transposed convolution without dilation. Its phases have too few taps to repay walking them."""
-    axes = [Axis(a.out, a.size, a.kernel, a.stride, 1, a.before, a.after) for a in axes]
-    sweeps, taps = [sweep_of(axis, 1) for axis in axes], weights.shape[1]
-    job = Job("depthwise transposed convolution", x, sweeps, halos_of(axes), taps, taps, unrolls=True, weights=weights)
-    plan_scatter(planner, job, destination)

@@ -51,6 +51,7 @@ class Sliding(NamedTuple):
     weights: Tensor | None = None
     group_in: int = 1
     group_out: int = 1
+    whole_sizes: tuple[int, ...] | None = None
 
     @property
     def terms(self) -> int:
@@ -279,6 +280,7 @@ def _add(planner: Planner, job: Sliding, destination: Destination, blocking: _Bl
             channels=Runtime(channels),
             channel_block=blocking.channel_block,
             sweeps=tuple(_sweep(job, blocking, *pair) for pair in zip(job.axes, blocking.pixel_blocks, strict=True)),
+            whole_sizes=job.whole_sizes and tuple(map(Runtime, job.whole_sizes)),
             group_in=job.group_in,
             group_out=job.group_out,
             source=view_of(job.x, 1 if lane_axis == 1 else -1),
