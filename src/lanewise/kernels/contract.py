@@ -54,8 +54,14 @@ class _Task:
     def __init__(self, k: Kernel, spec: Contraction) -> None:
         self.k, self.spec, leading = k, spec, len(spec.batch)
         row_tasks = [ceil_div(spec.images, spec.image_block), *(sweep.blocks for sweep in spec.sweeps)]
-        position = k.unravel(k.task, [*spec.batch, spec.column_tasks[0], *row_tasks, spec.column_tasks[1]])
-        batch, (outside, *row_blocks, inside) = position[:leading], position[leading:]
+        if spec.batch_inside:
+            outside, *row_blocks, group, inside = k.unravel(
+                k.task, [spec.column_tasks[0], *row_tasks, *spec.batch, spec.column_tasks[1]]
+            )
+            batch = [group]
+        else:
+            position = k.unravel(k.task, [*spec.batch, spec.column_tasks[0], *row_tasks, spec.column_tasks[1]])
+            batch, (outside, *row_blocks, inside) = position[:leading], position[leading:]
         self.batch = batch
         self.panels = k.block(outside + inside, spec.panels_per_task, ceil_div(spec.columns, spec.panel))
         self.b = k.array(spec.b) + offset_of(batch, spec.b.strides[:leading])

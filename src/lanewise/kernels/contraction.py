@@ -70,6 +70,8 @@ class Contraction(NamedTuple):
     """A task is a box of rows times a range of panels of columns."""
 
     batch: tuple[int, ...]
+    batch_inside: bool
+    """The one batch axis has groups that lie side by side in each row, so a block of rows takes them in turn."""
     images: int
     image_block: int
     is_one_image: bool

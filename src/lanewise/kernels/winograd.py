@@ -46,7 +46,10 @@ class _Task:
         self.k, self.spec, self.panel_count = k, spec, math.ceil(spec.columns / spec.panel)
         self.walk = Strips(k, spec.filters, spec.sweeps, [spec.images, *spec.tiles])
         column_tasks, total = ceil_div(self.panel_count, spec.panels_per_task), self.walk.total
-        self.group, chunk, column_task = k.unravel(k.task, [spec.groups, spec.chunks, column_tasks])
+        if spec.groups_inside:
+            chunk, self.group, column_task = k.unravel(k.task, [spec.chunks, spec.groups, column_tasks])
+        else:
+            self.group, chunk, column_task = k.unravel(k.task, [spec.groups, spec.chunks, column_tasks])
         self.chunk_number, units = self.group * spec.chunks + chunk, ceil_div(total, spec.unit)
         self.chunk = [minimum(units * (chunk + side) // spec.chunks * spec.unit, total) for side in (0, 1)]
         self.panels = k.block(column_task, spec.panels_per_task, self.panel_count)

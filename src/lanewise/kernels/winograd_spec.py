@@ -36,6 +36,8 @@ class Winograd(NamedTuple):
     filters: tuple[Filter, ...]
     sweeps: tuple[Sweep, ...]
     groups: int
+    groups_inside: bool
+    """They lie side by side in each pixel, and all their weights stay in cache, so a chunk takes them in turn."""
     images: int
     tiles: tuple[int, ...]
     """Along each axis. Along the last, those of one phase of the dilation."""

@@ -25,6 +25,7 @@ from lanewise.primitives.product_blocking import (
     Tiling,
     choose_partition,
     choose_tiling,
+    groups_share_lines,
 )
 from lanewise.primitives.staging import in_order
 from lanewise.primitives.words import as_words, choose_words, flip_offset, keeping_integers
@@ -106,6 +107,7 @@ def plan_product(
         b_stays=b_dtype == b.dtype,
         transposes_result=transposes_result,
         group_size=(b.scaling and b.scaling.group_size) or 0,
+        groups_share_lines=len(batch) == 1 and groups_share_lines(a),
     )
     tiling = choose_tiling(product, target)
     partition = choose_partition(product, tiling, planner.threads_for(tiling.cycles), target.lanes, planner.in_graph)
@@ -139,6 +141,7 @@ def plan_product(
         lines = lines_per_step(step_bytes, math.prod(partition.row_blocks), tiling.rows)
     spec = Contraction(
         batch=tuple(map(Runtime, batch)),
+        batch_inside=product.interleaves_groups,
         images=1 if is_one_image else Runtime(product.row_shape[0]),
         image_block=1 if is_one_image else Runtime(image_block),
         is_one_image=is_one_image,

@@ -7,6 +7,8 @@ tasks looks at the number of threads.
 import math
 from typing import NamedTuple
 
+from lanewise.codegen.memory import CACHE_LINE
+from lanewise.core.tensor import Tensor
 from lanewise.kernels.contraction import DotTile, Feed
 from lanewise.kernels.decoding import NIBBLES_IN_WORD, nibbles_per_shift
 from lanewise.kernels.fold import LONGEST_FLOAT32_SUM, Fold
@@ -62,6 +64,12 @@ class Product(NamedTuple):
     transposes_result: bool
     group_size: int = 0
     """Of a `b` that is quantised, and decoded as it is read."""
+    groups_share_lines: bool = False
+
+    @property
+    def interleaves_groups(self) -> bool:
+        """One group at a time would fetch each cache line again for the next."""
+        return self.groups_share_lines and self.batch * self.b_bytes <= _CACHE_BYTES
 
     @property
     def rows(self) -> int:
@@ -85,6 +93,11 @@ class Product(NamedTuple):
         """Each column of `b` is contiguous, tap after tap."""
         _, tap, depth = self.b_strides
         return (depth == 1 or self.depth == 1) and (tap == self.depth or self.taps == 1)
+
+
+def groups_share_lines(a: Tensor) -> bool:
+    """Of [group, image, spatial…, channel]."""
+    return a.shape[0] > 1 and 0 < a.strides[0] < a.strides[-2] and a.strides[0] * a.dtype.itemsize < CACHE_LINE
 
 
 class Tiling(NamedTuple):
@@ -246,6 +259,9 @@ def choose_partition(product: Product, tiling: Tiling, threads: int, lanes: int,
         tallest = min(tallest, max(_CACHE_BYTES / product.a_row_bytes, min(64, 3 * _CACHE_BYTES / product.a_row_bytes)))
     if b_bytes <= _CACHE_BYTES:  # nothing is gained by height, and short tasks write nearly in order
         tallest = min(tallest, max(96 * overhead, 4 * _TASK_CYCLES * product.batch * product.rows / tiling.cycles))
+
+    if product.interleaves_groups:
+        tallest = min(tallest, max(_CACHE_BYTES / 2 / product.batch / max(product.a_row_bytes, 1), 8 * overhead))
 
     unevenness = 0.5 if panels > 1 and 0 < product.columns % tiling.panel <= tiling.panel / 2 else 0.125
 

@@ -15,10 +15,12 @@ from lanewise.kernels.winograd_spec import Winograd
 from lanewise.kernels.winograd_weights import WeightTransform, transform_weights
 from lanewise.primitives.panels import pack_panels
 from lanewise.primitives.planner import Destination, Planner, even_block, sweep_of, view_of
+from lanewise.primitives.product_blocking import groups_share_lines
 from lanewise.primitives.winograd_blocking import Blocking, Work, best_blocking, choose_chunks, direct_cycles
 from lanewise.primitives.words import choose_words
 
 _TRANSFORMED_BLOCK = 2048
+_CACHED_WEIGHTS = 2**17
 _LEAST_GAIN = 1.1
 
 
@@ -73,6 +75,7 @@ def _plan(
         filters=filters,
         sweeps=tuple(sweep_of(axis, 1) for axis in axes),
         groups=Runtime(groups),
+        groups_inside=groups_share_lines(a) and groups * transformed.strides[0] <= _CACHED_WEIGHTS,
         images=Runtime(work.images),
         tiles=tuple(map(Runtime, (*blocking.tiles[:-1], blocking.tiles[-1] // axes[-1].dilation))),
         strip_tiles=Runtime(chunks.strip_tiles),
