@@ -11,7 +11,7 @@ from benchmarks import model_peers
 from benchmarks.contest import Contestant, Peer, UnsupportedError
 from benchmarks.pytorch import as_array
 from lanewise.cli.workloads import Workload
-from lanewise.onnx import InferenceSession
+from lanewise.onnx import InferenceSession, UnsupportedModelError
 
 
 class _Operator(torch.nn.Module):
@@ -58,9 +58,9 @@ def exported(eager: Peer, workload: Workload) -> list[Contestant]:
         path = Path(folder, "operator.onnx")
         try:
             torch.onnx.export(module, module.inputs, path, input_names=list(feeds), opset_version=20, dynamo=False)
-        except torch.onnx.OnnxExporterError as refusal:
-            raise UnsupportedError(f"PyTorch cannot export it: {str(refusal).splitlines()[0]}") from None
-        session = InferenceSession(path)
+            session = InferenceSession(path)
+        except (torch.onnx.OnnxExporterError, UnsupportedModelError) as refusal:
+            raise UnsupportedError(str(refusal).splitlines()[0]) from None
         ours = Contestant.returning_result("lanewise", lambda: session.run(None, feeds)[0])
         theirs = model_peers.onnx_runtime(path, feeds, threads), model_peers.openvino(path, feeds, threads, "f32")
     return list(map(module.like_eager, (ours, *theirs)))

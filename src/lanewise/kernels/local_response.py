@@ -39,9 +39,11 @@ def _window(k: Kernel, spec: LocalResponse, here: Pointer, channel: Index, count
                 yield (here + tap * strides[spec.channel_axis]).load(count, stride=strides[-1])
         return
     taps, first = spec.before + spec.after + 1, channel - spec.before
-    valid = Bounds.between(k, -first, channels - first, taps + k.lanes)
-    for tap in range(taps) if isinstance(taps, int) else k.range(taps):
-        yield (here + (tap - spec.before)).load_phases(1, 1, valid.seen_from(tap))[0]
+    is_inside = count is None and not k.target.free_masks and (first >= 0) & (first + taps + k.lanes <= channels + 1)
+    for is_whole in k.cases(is_inside):
+        valid = None if is_whole else Bounds.between(k, -first, channels - first, taps + k.lanes)
+        for tap in range(taps) if isinstance(taps, int) else k.range(taps):
+            yield (here + (tap - spec.before)).load_phases(1, 1, valid and valid.seen_from(tap))[0]
 
 
 def normalize_locally(k: Kernel, spec: LocalResponse) -> None:

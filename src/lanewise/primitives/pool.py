@@ -10,6 +10,7 @@ from lanewise.core.tensor import Tensor
 from lanewise.core.window import Axis, Window, integer, is_sequence, make_window, per_axis, spread
 from lanewise.kernels.fold import Fold
 from lanewise.kernels.window import Divisor
+from lanewise.primitives.folding import Measure, plan_reduction
 from lanewise.primitives.planner import Destination, Outcome, Planner
 from lanewise.primitives.sliding import Sliding, drop_idle_axes, plan_over_channels, plan_over_planes
 
@@ -71,6 +72,11 @@ class Pooling(NamedTuple):
     def plan(self, planner: Planner, problem: PoolProblem, destination: Destination, *tensors: Tensor) -> None:
         (x,), (axes, adaptive) = tensors, self.windows(problem)
         over_channels = problem.channels > 1 and is_channels_last(x.shape, x.strides)
+        is_global = all(axis.is_global and axis.size == size for axis, size in zip(axes, x.shape[2:], strict=True))
+        is_long_mean = self.kind != "max" and x.dtype in ARITHMETIC and math.prod(x.shape[2:]) > LONGEST_FLOAT32_MEAN
+        if over_channels and is_global and is_long_mean and not x.scaling:
+            # A window would walk the whole image for each few vectors of channels.
+            return plan_reduction(planner, Measure("mean"), x, range(2, len(x.shape)), destination)
         if not adaptive:
             x, axes = drop_idle_axes(x.restride((*x.shape[:2], *(axis.size for axis in axes)), x.strides), axes)
         if self.kind == "max":
