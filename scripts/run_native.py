@@ -19,8 +19,9 @@ from lanewise.targets import TARGETS
 PROJECT = Path(__file__).resolve().parent.parent
 SID = PROJECT / ".sid"
 QEMU_PROGRAMS = SID / "qemu/usr/bin"
-LIBRARIES = ("click", "hypothesis", "llvmlite", "ml-dtypes", "numpy", "platformdirs", "pytest", "rich")
-LIBRARIES += ("threadpoolctl",)
+LIBRARIES = "click hypothesis llvmlite ml-dtypes numpy platformdirs pytest rich threadpoolctl".split()
+# The other files import libraries that the boards lack.
+QUICK_FILES = [f"tests/{path.name}" for path in PROJECT.glob("tests/test_*.py") if "mark.quick" in path.read_text()]
 DEBIAN_ARCHITECTURES = {"riscv64": "riscv64", "aarch64": "arm64"}
 
 
@@ -98,7 +99,7 @@ def board_passes(board: Board) -> bool:
     commands = (
         ("-m", "lanewise", "info"),
         (*pytest, "scripts/board_checks.py"),
-        (*pytest, "-m", "quick", "--ignore=tests/test_example.py"),  # which imports the examples' libraries
+        (*pytest, "-m", "quick", *QUICK_FILES),
     )
     outcomes = [passes(board.target, python, *command, **expected) for command in commands]
     return all(outcomes)
