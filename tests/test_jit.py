@@ -215,3 +215,8 @@ LEAKED = placeholder(X)
 def test_mistakes_are_named(function, error, message):
     with pytest.raises(error, match=message):
         lw.jit(function)(X)
+
+
+def test_an_empty_result_with_huge_axes_is_refused():
+    with pytest.raises(MemoryError, match="past the limit"):
+        lw.jit(lambda x: x.reshape(0, 2**40, 2**40))(np.zeros(0, np.float32))

@@ -90,6 +90,15 @@ def test_an_outlier_changes_only_the_windows_that_hold_it(name, layout):
             assert_within_bound(result[holds], reference.conv(x, weight, padding=1)[holds])
 
 
+def test_a_strip_whose_pitch_is_not_whole_vectors(any_target):
+    """128 channels get a spare cache line in each pixel, which is less than a long vector."""
+    x, weight = normal(1, 128, 5, 6), normal(8, 128, 3, 3)
+    with whenever_possible():
+        layer = lw.Conv(weight, padding=1)
+        assert filter_of(layer, x)
+        assert_within_bound(layer(x), reference.conv(x, weight, padding=1))
+
+
 def test_windows_of_zeros_give_the_bias():
     x, bias = np.zeros((1, 32, 28, 28), np.float32), normal(64)
     x[..., 9:14, 10:19] = normal(1, 32, 5, 9)

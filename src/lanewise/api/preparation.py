@@ -103,6 +103,12 @@ def _computing_dtype(recipe: Recipe, outcome: Outcome, arguments: Sequence[Tenso
     return FLOAT64 if is_wide else FLOAT32
 
 
+def check_size(shape: tuple[int, ...], itemsize: int) -> None:
+    """An empty array's other axes count too, since its strides follow from them."""
+    if math.prod(filter(None, shape)) * itemsize > MAX_ARRAY_BYTES:
+        raise MemoryError(f"the result would have shape {shape}, which is past the limit of {MAX_ARRAY_BYTES} bytes")
+
+
 def check_call(recipe: Recipe, out: ArrayForm | None, forms: Sequence[ArrayForm]) -> Job:
     tensors = [tensor_of(FIRST_INPUT_SLOT + index, form) for index, form in enumerate(forms)]
     arguments = [tensors[index] for index in recipe.arguments]
@@ -114,8 +120,7 @@ def check_call(recipe: Recipe, out: ArrayForm | None, forms: Sequence[ArrayForm]
     real = recipe.real or _computing_dtype(recipe, outcome, arguments[: outcome.values], recipe.dtype or outcome.dtype)
     shape, dtype = outcome.shape, numpy_dtype(recipe.dtype or outcome.dtype)
     stored, order = (shape, outcome.order) if outcome.buffer_size is None else ((outcome.buffer_size,), (0,))
-    if math.prod(max(size, 1) for size in stored) * dtype.itemsize > MAX_ARRAY_BYTES:
-        raise MemoryError(f"the result would have shape {stored}, which is past the limit of {MAX_ARRAY_BYTES} bytes")
+    check_size(stored, dtype.itemsize)
     if out:
         _check_out(out, stored, dtype)
     result = out or ArrayForm(dtype, stored, tuple(s * dtype.itemsize for s in dense_strides(stored, order)))

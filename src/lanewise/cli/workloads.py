@@ -103,7 +103,7 @@ class Workload:
             result = result / self.scales.destination
             if destination.kind == "float":
                 return np.clip(result, -destination.largest, destination.largest)
-        return result if destination.kind == "float" else np.clip(result, *destination.integer_range)
+        return result if destination.kind == "float" else np.clip(np.nan_to_num(result), *destination.integer_range)
 
 
 def recipe_for(problem: Problem, layout: str = "nchw", types: Types = ALL_FLOAT32) -> Recipe:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from lanewise.api.arrays import numpy_dtype
+from lanewise.api.preparation import check_size
 from lanewise.core.dtypes import DType
 from lanewise.core.layout import Order, dense_strides
 from lanewise.graph.nodes import Node, Shape
@@ -25,6 +26,7 @@ def swap_last_axes(node: Node) -> Node:
 
 
 def reshape(node: Node, shape: Shape) -> Node:
+    check_size(shape, node.dtype.itemsize)
     node = node.inputs[0] if node.kind == "reshape" and shape != node.shape else node
     return node if shape == node.shape else Node("reshape", (node,), shape, node.dtype)
 
@@ -48,6 +50,7 @@ def narrow(node: Node, axis: int, start: int, size: int) -> Node:
 
 
 def broadcast(node: Node, shape: Shape) -> Node:
+    check_size(shape, node.dtype.itemsize)
     return node if shape == node.shape else Node("broadcast", (node,), shape, node.dtype)
 
 

@@ -116,6 +116,5 @@ def vectors_to_write(
 
 
 def clear(k: Kernel, start: Pointer, size: Index) -> None:
-    """By whole vectors."""
-    for offset in k.range(0, size, k.lanes):
-        (start + offset).store(k.constant(0, start.vector))
+    for offset, count in k.chunks(0, size, k.lanes):
+        (start + offset).store(k.constant(0, start.vector), count)

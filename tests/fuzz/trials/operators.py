@@ -30,7 +30,9 @@ def anywhere(trial):
     """Runs `trial(dice, work)` on some target and number of threads. `work` is about the elements it can afford."""
 
     def run(dice):
-        name, work = dice.pick(*[(dice.choice(NATIVE), 100_000)] * 2, (dice.choice(EMULATED or NATIVE), 5000))
+        name, work = dice.pick(
+            *[(dice.choice(NATIVE), 100_000)] * 2, (dice.choice(EMULATED or NATIVE), dice.pick(5000, 40_000))
+        )
         threads, forces_winograd = dice.pick(1, 2, 2, 3, 8, 64), dice.chance(0.5)
         dice.note(name, f"{threads} threads")
         winograd = test_winograd.whenever_possible() if forces_winograd else contextlib.nullcontext()

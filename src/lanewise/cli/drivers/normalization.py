@@ -28,6 +28,8 @@ _LRN_SPREAD = 100  # enough for the neighbours to matter under the default alpha
 def _read_reduction(text: str, options: Options) -> ReductionProblem:
     shape, kept = read_shape_pair(text)
     axes = tuple(axis for axis, size in enumerate(shape) if kept[axis] != size)
+    if math.isnan(options.p):
+        raise ValueError("--p is nan; it must be a number")
     return ReductionProblem(shape, axes, options.alg, options.p)
 
 
