@@ -87,3 +87,10 @@ def test_what_is_needed_whole_ends_a_chain(small_bands):
 
     for function, shape in ((also_returned, (600, 16)), (reversed_rows, (600, 16)), (broadcast, (1, 600, 16))):
         assert chains_of(function, normal(*shape)) == []
+
+
+def test_a_transposed_convolution_is_no_link(small_bands):
+    def upwards(x):
+        return lw.conv_transpose(lw.conv(x, normal(16, 16, 1, 1)), normal(16, 16, 2, 2), stride=2)
+
+    assert chains_of(upwards, pixels(1, 16, 24, 24)) == []

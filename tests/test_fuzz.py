@@ -5,7 +5,7 @@ from fuzz import GROUPS, trials_of
 from fuzz.dice import Dice
 
 TRIALS = trials_of(GROUPS)
-CASES_PER_TRIAL = {"operators": 3, "text": 60}
+CASES_PER_TRIAL = {"graphs": 6, "operators": 3, "text": 60}
 USUAL_CASES = 20
 
 

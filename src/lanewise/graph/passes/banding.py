@@ -74,7 +74,7 @@ class _Link(NamedTuple):
 
 def _link(call: Call, prepared: Prepared) -> _Link | None:
     recipe, problem, rank = call.fused.recipe, prepared.outcome.problem, len(call.result.form.shape)
-    if not isinstance(problem, ConvProblem | LinearProblem) or rank < 2 or not prepared.plan.steps:
+    if type(problem) not in (ConvProblem, LinearProblem) or rank < 2 or not prepared.plan.steps:
         return None
     x, weight = recipe.arguments
     scalings = [*recipe.scalings[:1], recipe.result_scaling]
