@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 from support.arrays import LAYOUTS, arranged, channels_last, dense, guarded, is_dense_in, normal, small_integers
-from support.calls import assert_equal, assert_same_bits_on_any_threads, check, check_arrays
+from support.calls import assert_equal, assert_same_bits_on_any_threads, assert_within_bound, check, check_arrays
 from support.plans import steps_of
 from support.resampling_cases import INTERPOLATIONS, TRANSPOSED, call, deconv
 from support.strategies import CHANNELS, forms, image_sizes, images, one_of, variations
@@ -229,3 +229,15 @@ _X, _WEIGHT = guarded(channels_last(1, 4, 3, 3), 1), guarded(dense(4, 2, 3, 3), 
 def test_bad_arguments_are_named(error, message, run):
     with pytest.raises(error, match=message):
         run()
+
+
+@pytest.mark.parametrize("misalignment", [0, 4])
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_result_that_is_written_past_the_caches(monkeypatch, mode, misalignment):
+    monkeypatch.setattr("lanewise.primitives.interpolate._STREAMED_BYTES", 0)
+    x, skip = normal(2, 5, 7, 80).transpose(0, 3, 1, 2), normal(80, 1, 1)
+    buffer = np.empty(2 * 15 * 21 * 80 + 32, np.float32)
+    start = -buffer.ctypes.data % 64 // 4 + misalignment
+    out = buffer[start : start + buffer.size - 32].reshape(2, 15, 21, 80).transpose(0, 3, 1, 2)
+    lw.interpolate(x, scale_factor=3, mode=mode, post=lambda y: y + skip, out=out)
+    assert_within_bound(out, reference.interpolate(x, scale_factor=3, mode=mode) + skip)

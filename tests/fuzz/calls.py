@@ -13,6 +13,7 @@ from lanewise.reference import attention, elementwise, normalization, resampling
 
 REALS = (f32, f32, f32, bf16, f16, f64)
 POOLED = (*REALS, s8, u8, s32)
+_MOST_EXACT_TERMS = 33_025  # a longer sum of bytes is refused
 _BINARY = ("add", "sub", "mul", "div", "maximum", "minimum", "pow", "eq", "ne", "lt", "le", "gt", "ge")
 
 
@@ -36,6 +37,8 @@ def _plain(dice, name, module, shapes, dtypes=REALS, layer=None, **options):
 
 def _product(dice, name, shapes, layer=None, **options):
     factors = dice.pick(*[[dice.choice(REALS)] * 2] * 3, dice.choices(REALS, k=2), dice.choices((u8, s8), k=2))
+    if math.prod(shapes[1][1:]) > _MOST_EXACT_TERMS or shapes[0][-1] > _MOST_EXACT_TERMS:
+        factors = dice.choices(REALS, k=2)
     bias = s32 if factors[0] in (u8, s8) else dice.choice(REALS)
     return _plain(dice, name, reference, shapes, layer=layer, **options)._replace(dtypes=[*factors, bias])
 

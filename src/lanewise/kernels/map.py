@@ -26,7 +26,8 @@ class Mapping(NamedTuple):
 
 def task_ranges(k: Kernel, spec: Mapping) -> list[tuple[Index, Index]]:
     counts = [ceil_div(size, block) for size, block in zip(spec.shape, spec.block, strict=True)]
-    return list(map(k.block, k.unravel(k.task, counts), spec.block, spec.shape))
+    placed = zip(k.unravel(k.task, counts), spec.block, spec.shape, counts, strict=True)
+    return [(0, size) if is_static(count, 1) else k.block(n, block, size) for n, block, size, count in placed]
 
 
 def map_rows(k: Kernel, spec: Mapping) -> None:

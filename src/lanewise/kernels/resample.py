@@ -57,6 +57,8 @@ class Resampling(NamedTuple):
     """Along the channels, side by side. Along the width, those that hold one vector's inputs, or 0 to gather them."""
     is_short: bool
     """A row of the input is shorter than those vectors."""
+    streams: bool
+    """The result is too large for any cache, and each pixel of it is whole cache lines."""
 
     def table_sizes(self, lanes: int, interleaved: Index) -> list[Index]:
         """For each axis, two lists of indices and two of weights. Then notes on a row."""
@@ -159,6 +161,7 @@ def resample_over_channels(k: Kernel, spec: Resampling) -> None:
     task, (*_, pixel_step, step) = _Task(k, spec, 1), spec.source.strides
     table, (left, right) = task.tables[-1], task.row
     run_ends = task.notes + -left
+    is_aligned = spec.streams and k.array(spec.epilogue.destination).lanes_to_alignment() == 0
     with k.unless_prepared(task.strip):
         task.list_row()
         run_ends[right - 1] = right
@@ -182,8 +185,13 @@ def resample_over_channels(k: Kernel, spec: Resampling) -> None:
                 ]
                 for x in k.range(*run):
                     weights = [each[x] for each in table.weights]
-                    for vectors, (first, count) in zip(inputs, spans, strict=True):
-                        site.moved(-2, x).moved(-1, first).write(_blend(vectors, weights or [None]), -1, count)
+                    for is_streamed in k.cases(spans[0][1] is None and is_aligned):
+                        for vectors, (first, count) in zip(inputs, spans, strict=True):
+                            place, blend = site.moved(-2, x).moved(-1, first), _blend(vectors, weights or [None])
+                            if is_streamed:
+                                place.destination.stream(place.apply(blend, -1))
+                            else:
+                                place.write(blend, -1, count)
             start.value = run[1]
 
 

@@ -57,6 +57,8 @@ class Windows(NamedTuple):
     unrolls_width: bool
     follows_lines: bool
     """Vectors of channels end where the cache lines of the source do, however the array is aligned."""
+    steps_back: bool
+    """The last vector of channels overlaps the one before it, and so needs no mask."""
 
 
 def divisor_at(k: Kernel, sweeps: Sequence[Sweep], divisor: Divisor | None, position: Sequence[Index]) -> Value | None:
@@ -168,10 +170,23 @@ def window_over_channels(k: Kernel, spec: Windows) -> None:
             yield [(channel, count)]
             first.value = channel + count
 
+    def whole_spans() -> Iterator[list[Span]]:
+        (start, stop), group = task.channels, spec.vectors * k.lanes
+        rest = stop - (stop - start) % group if spec.vectors > 1 else start
+        for first in k.range(start, rest, group) if spec.vectors > 1 else ():
+            yield [(first + offset, None) for offset in range(0, group, k.lanes)]
+        for first in k.range(rest, stop, k.lanes):
+            yield [(minimum(first, spec.channels - k.lanes), None)]
+
+    def all_spans() -> Iterator[list[Span]]:
+        if spec.steps_back:
+            return whole_spans()
+        return line_spans() if spec.follows_lines else k.vector_spans(*task.channels, spec.vectors)
+
     for position in k.grid(task.box[:-1]):
         for x in spec.tile.firsts(k, sweep, *task.box[-1]):
             divisors = [task.divisor((*position, x + r)) for r in range(spec.tile.outputs)]
-            for spans in line_spans() if spec.follows_lines else k.vector_spans(*task.channels, spec.vectors):
+            for spans in all_spans():
                 if spec.prefetch_distance is not None:
                     prefetch(position, x + spec.prefetch_distance, spans)
                 others = partial(taps_of, position, spans)

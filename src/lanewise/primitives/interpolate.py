@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from lanewise.codegen.kernel import Runtime
+from lanewise.codegen.memory import CACHE_LINE
 from lanewise.core.dtypes import require
 from lanewise.core.layout import channel_order, is_channels_last
 from lanewise.core.program import IDENTITY
@@ -25,6 +26,7 @@ MODES: dict[str, tuple[Sampling, int | None]] = {
 }
 """Each with the number of spatial axes that its name asks for."""
 
+_STREAMED_BYTES = 24 * 2**20
 _TASK_ELEMENTS = 65536
 _TABLE_ENTRIES = 1024  # along the width
 _MAX_WINDOW_VECTORS = 4  # past this, a gather is cheaper
@@ -124,6 +126,9 @@ def _add(planner: Planner, x: Tensor, scales: list[Scale], destination: Destinat
     blocks = [*box_blocks(sizes[:-1], pixels / width), width]
     side_by_side = max(1, min(4, planner.target.registers // (4 + terms)))
     vectors = _window_vectors(planner, scales[-1], interleaved) if interleaved else side_by_side
+    size = result.dtype.itemsize
+    has_whole_lines = result.strides[-1] == 1 and not any(step * size % CACHE_LINE for step in result.strides[:-1])
+    can_stream = interleaved is None and has_whole_lines and planner.target.family.has_streaming_stores
     spec = Resampling(
         leading=(Runtime(sizes[0]), Runtime(sizes[1])),
         leading_blocks=(Runtime(blocks[0]), Runtime(blocks[1])),
@@ -133,6 +138,7 @@ def _add(planner: Planner, x: Tensor, scales: list[Scale], destination: Destinat
         epilogue=destination.epilogue(-1),
         vectors=vectors,
         is_short=interleaved is not None and x.shape[-1] < vectors * lanes,
+        streams=can_stream and size * lanes >= 16 and result.size * size > _STREAMED_BYTES,
     )
     along = "channels" if interleaved is None else "width, whose inputs are " + ("permuted" if vectors else "gathered")
     planner.add(

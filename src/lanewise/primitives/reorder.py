@@ -24,6 +24,7 @@ from lanewise.primitives.planner import (
 )
 
 TASK_ELEMENTS = 8192
+_USUAL_BLOCKS = (4, 8, 16)  # rows this short are compiled in, or their loops would cost more than the copy
 _STREAMED_BYTES = 2**26  # read and written; beyond the last cache of most CPUs
 
 
@@ -131,6 +132,8 @@ def _plan_rows(planner: Planner, source: Tensor, destination: Destination, is_al
     if 1 < source.strides[-1] <= MAX_SHUFFLED_STRIDE:
         spec = spec._replace(source=spec.source._replace(strides=(*spec.source.strides[:-1], int(source.strides[-1]))))
     result, target = destination.tensor, planner.target
+    if (length := source.shape[-1]) in _USUAL_BLOCKS and source.size >= TASK_ELEMENTS and not planner.runs_once:
+        spec = spec._replace(shape=(*spec.shape[:-1], length), block=(*spec.block[:-1], length))
     is_far = source.size * (source.dtype.itemsize + result.dtype.itemsize) > _STREAMED_BYTES
     has_long_rows = result.strides[-1] == 1 and result.shape[-1] * result.dtype.itemsize >= 4096
     can_stream = is_aligned and target.family.has_streaming_stores and result.dtype.itemsize * target.lanes >= 16

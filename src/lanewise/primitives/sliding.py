@@ -71,6 +71,7 @@ class _Blocking(NamedTuple):
     width_overhang: tuple[int, int] | None = None
     unrolls_width: bool = False
     follows_lines: bool = False
+    steps_back: bool = False
 
     @property
     def lane_axis(self) -> int | None:
@@ -187,7 +188,9 @@ def _block_channels(job: Sliding, result: Tensor, planner: Planner) -> _Blocking
     is_regular = job.x.strides[-1] % lanes == 0 and channels >= 4 * lanes
     follows_lines = is_regular and planner.target.free_masks and vectors == 1 and not job.weights
     blocking = _Blocking(window_over_channels, summary, cycles, Runtime(channel_block), blocks, tile, vectors)
-    return blocking._replace(prefetch_distance=ahead, follows_lines=follows_lines)
+    has_dear_masks = not (planner.target.free_masks or planner.target.vector_length)
+    steps_back = has_dear_masks and job.group_out == 1 and channels >= lanes
+    return blocking._replace(prefetch_distance=ahead, follows_lines=follows_lines, steps_back=steps_back)
 
 
 def _block_taps(job: Sliding, result: Tensor, planner: Planner) -> _Blocking:
@@ -294,6 +297,7 @@ def _add(planner: Planner, job: Sliding, destination: Destination, blocking: _Bl
             width_overhang=blocking.width_overhang,
             unrolls_width=blocking.unrolls_width,
             follows_lines=blocking.follows_lines,
+            steps_back=blocking.steps_back,
         )
         if planner.in_graph and job.weights and lane_axis == 1:
             spec = _with_pitch(spec, channels)
