@@ -35,7 +35,8 @@ def _is_affordable(stored):
     numbers = [n for node in nodes for each in node.attribute for n in (each.i, *each.ints)]
     numbers += [n for graph in graphs for tensor in graph.initializer for n in tensor.int64_data]
     most = np.inf if any(node.op_type == "Loop" for node in nodes) else 2**48
-    return not any(64 < abs(n) < most for n in numbers)
+    is_endless = any(node.op_type == "Loop" and not "".join(node.input[:1]) for node in nodes)
+    return not is_endless and not any(64 < abs(n) < most for n in numbers)
 
 
 def _try(dice, stored, build):
