@@ -108,10 +108,11 @@ def test_a_pooling_layer_serves_any_rank():
 def test_new_sizes_and_weights_need_no_new_kernel(empty_cache):
     def convolve(batch, size):
         weight, x = small_integers(35, 23, 3, 2, seed=size), small_integers(batch, size, size, 23)
-        lw.Conv(weight, padding=1)(x.transpose(0, 3, 1, 2))
+        with lw.precision("strict"):  # Winograd's filter follows the size; test_endurance.py bounds its kernels
+            lw.Conv(weight, padding=1)(x.transpose(0, 3, 1, 2))
         return set(empty_cache.iterdir())
 
-    compiled = convolve(1, 19)  # a smaller image may take another Winograd filter
+    compiled = convolve(1, 14)
     assert compiled and convolve(3, 14) == convolve(2, 19) == compiled
 
 
