@@ -129,13 +129,18 @@ def _axis(window: Window, index: int, size: int, extra: int) -> Axis:
     return axis._replace(out=out, before=before, after=whole - extra - before - out)
 
 
+def _with_kernel_axes(weight: Tensor, axes: tuple[Axis, ...]) -> Tensor:
+    """From [output, input, tap]."""
+    for index, axis in enumerate(axes[:-1], 2):
+        weight = weight.split(index, axis.kernel, weight.shape[index] // axis.kernel)
+    return weight
+
+
 def _plan_as_convolution(
     planner: Planner, problem: DeconvProblem, x: Tensor, weight: Tensor, destination: Destination
 ) -> None:
     """With a stride of 1 there is one phase, whose kernel is the whole one, reversed."""
-    weight = weight.narrow(2, weight.shape[2] - 1, weight.shape[2], step=-1)
-    for index, axis in enumerate(problem.axes[:-1]):
-        weight = weight.split(2 + index, axis.kernel, weight.shape[2 + index] // axis.kernel)
+    weight = _with_kernel_axes(weight.narrow(2, weight.shape[2] - 1, weight.shape[2], step=-1), problem.axes)
     axes = tuple(
         axis._replace(before=axis.extent - 1 - axis.before, after=axis.extent - 1 - axis.after, is_transposed=False)
         for axis in problem.axes
@@ -203,9 +208,8 @@ def _has_few_phases(axes: tuple[Axis, ...]) -> bool:
 def _plan_each_phase(planner: Planner, job: Sliding, destination: Destination) -> None:
     """As a convolution of its own, whose tiles reuse their inputs. A phase has too few taps to repay walking them."""
     assert job.weights
-    rank, stride, outs, kernels = len(job.x.shape), job.axes[0].stride, destination.tensor.shape[2:], job.weights
-    for index, axis in enumerate(job.axes[:-1], 2):
-        kernels = kernels.split(index, axis.kernel, kernels.shape[index] // axis.kernel)
+    rank, stride, outs = len(job.x.shape), job.axes[0].stride, destination.tensor.shape[2:]
+    kernels = _with_kernel_axes(job.weights, job.axes)
     with usable(planner, destination, channel_order(rank, True), range(2, rank), 1) as flat:
         for firsts in itertools.product(*(range(min(stride, out)) for out in outs)):
             weights, axes, start = kernels, [], 0

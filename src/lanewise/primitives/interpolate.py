@@ -15,6 +15,7 @@ from lanewise.core.window import MAX_WINDOW_VALUE, per_axis, spread
 from lanewise.kernels.resample import Resampling, Scale, resample_over_channels, resample_over_width
 from lanewise.primitives.planner import Destination, Outcome, Planner, box_blocks, count_blocks, even_block, view_of
 from lanewise.primitives.pool import POOLED
+from lanewise.primitives.reorder import can_stream
 from lanewise.primitives.staging import usable
 
 MODES: dict[str, tuple[Sampling, int | None]] = {
@@ -128,7 +129,7 @@ def _add(planner: Planner, x: Tensor, scales: list[Scale], destination: Destinat
     vectors = _window_vectors(planner, scales[-1], interleaved) if interleaved else side_by_side
     size = result.dtype.itemsize
     has_whole_lines = result.strides[-1] == 1 and not any(step * size % CACHE_LINE for step in result.strides[:-1])
-    can_stream = interleaved is None and has_whole_lines and planner.target.family.has_streaming_stores
+    is_far = result.size * size > _STREAMED_BYTES
     spec = Resampling(
         leading=(Runtime(sizes[0]), Runtime(sizes[1])),
         leading_blocks=(Runtime(blocks[0]), Runtime(blocks[1])),
@@ -138,7 +139,7 @@ def _add(planner: Planner, x: Tensor, scales: list[Scale], destination: Destinat
         epilogue=destination.epilogue(-1),
         vectors=vectors,
         is_short=interleaved is not None and x.shape[-1] < vectors * lanes,
-        streams=can_stream and size * lanes >= 16 and result.size * size > _STREAMED_BYTES,
+        streams=interleaved is None and is_far and has_whole_lines and can_stream(planner, result),
     )
     along = "channels" if interleaved is None else "width, whose inputs are " + ("permuted" if vectors else "gathered")
     planner.add(

@@ -127,17 +127,22 @@ def _row_mapping(planner: Planner, source: Tensor, destination: Destination) -> 
     return _mapping(planner, source, destination, [block])
 
 
+def can_stream(planner: Planner, result: Tensor) -> bool:
+    """Whether a vector of its elements can be stored past the caches."""
+    return planner.target.family.has_streaming_stores and result.dtype.itemsize * planner.target.lanes >= 16
+
+
 def _plan_rows(planner: Planner, source: Tensor, destination: Destination, is_aligned: bool) -> None:
     spec = _row_mapping(planner, source, destination)
     if 1 < source.strides[-1] <= MAX_SHUFFLED_STRIDE:
         spec = spec._replace(source=spec.source._replace(strides=(*spec.source.strides[:-1], int(source.strides[-1]))))
-    result, target = destination.tensor, planner.target
+    result = destination.tensor
     if (length := source.shape[-1]) in _USUAL_BLOCKS and source.size >= TASK_ELEMENTS and not planner.runs_once:
         spec = spec._replace(shape=(*spec.shape[:-1], length), block=(*spec.block[:-1], length))
     is_far = source.size * (source.dtype.itemsize + result.dtype.itemsize) > _STREAMED_BYTES
     has_long_rows = result.strides[-1] == 1 and result.shape[-1] * result.dtype.itemsize >= 4096
-    can_stream = is_aligned and target.family.has_streaming_stores and result.dtype.itemsize * target.lanes >= 16
-    _add(planner, map_rows, spec._replace(streams=is_far and has_long_rows and can_stream), "copy along rows")
+    streams = is_far and has_long_rows and is_aligned and can_stream(planner, result)
+    _add(planner, map_rows, spec._replace(streams=streams), "copy along rows")
 
 
 def _plan_interleaved(planner: Planner, source: Tensor, destination: Destination) -> None:
